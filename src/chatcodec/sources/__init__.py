@@ -1,0 +1,29 @@
+"""Finds a model's templates and named tokens: on the Hub, in files, or in another library's object.
+
+Every fault is a `LoadError` of one line.
+"""
+
+from pathlib import Path
+
+from chatcodec.sources.files import decode_text, parse_json, read_json, read_text
+from chatcodec.sources.folder import SIDE_FILES, TEMPLATE_FILES, read_file, read_folder
+from chatcodec.sources.gguf import is_gguf, read_gguf
+from chatcodec.sources.hub import locate
+from chatcodec.sources.model import ModelSource
+from chatcodec.sources.objects import read_object
+
+__all__ = ["ModelSource", "decode_text", "parse_json", "read_json", "read_model", "read_object", "read_text"]
+
+
+def read_model(
+    model: str | Path,
+    *,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    cache_dir: str | Path | None = None,
+) -> ModelSource:
+    """Read a Hub id, a folder, a template file, a JSON configuration or a GGUF file."""
+    path = locate(model, TEMPLATE_FILES, SIDE_FILES, revision, token, cache_dir)
+    if path.is_dir():
+        return read_folder(path)
+    return read_gguf(path) if is_gguf(path) else read_file(path)

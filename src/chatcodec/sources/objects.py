@@ -1,0 +1,36 @@
+"""Recognises other libraries' models and tokenizers without importing those libraries."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from chatcodec.errors import LoadError
+from chatcodec.sources.folder import named_templates
+from chatcodec.sources.gguf import read_gguf
+from chatcodec.sources.model import ModelSource
+
+
+def is_llama(obj: object) -> bool:
+    llama = getattr(sys.modules.get("llama_cpp"), "Llama", None)
+    return llama is not None and isinstance(obj, llama)
+
+
+def inner_tokenizer(obj: Any) -> Any:
+    """A processor's tokenizer, or else the object itself."""
+    return vars(obj).get("tokenizer", obj) if hasattr(obj, "attributes") or hasattr(obj, "get_attributes") else obj
+
+
+def read_object(obj: Any) -> ModelSource:
+    """The templates and tokens of a transformers tokenizer or processor, or of a `llama_cpp.Llama`."""
+    if is_llama(obj):
+        return read_gguf(Path(obj.model_path), obj.kv_overrides)
+    tokenizer, kind = inner_tokenizer(obj), type(obj).__name__
+    if not hasattr(tokenizer, "special_tokens_map"):
+        raise LoadError(
+            f"a {kind} holds no chat template: pass a transformers tokenizer or processor or a llama_cpp.Llama, "
+            "or use ChatTemplate.load for a Hub id or a path"
+        )
+    entry = getattr(obj, "chat_template", None) or getattr(tokenizer, "chat_template", None)
+    tokens = {name: text for name, text in tokenizer.special_tokens_map.items() if isinstance(text, str)}
+    eos = tokens.get("eos_token")
+    return ModelSource(named_templates(entry, kind), tokens, (eos,) if eos else ())

@@ -1,0 +1,175 @@
+"""A vocabulary in the `tokenizers` library's JSON form, which is a snapshot: the caller's object is never touched."""
+
+import re
+import secrets
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from chatcodec.tokens.engines import Engines, Json, steps
+from chatcodec.tokens.vocabulary import Control, PlainEncoder, is_blank
+
+# Unicode's White_Space, which is what `lstrip` and `rstrip` tokens swallow. Python's own set is larger.
+_WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+_UNGUESSABLE = secrets.token_hex(16)
+
+_VISIBLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF_SYMBOL = {byte: byte for byte in _VISIBLE_BYTES} | dict(
+    enumerate(sorted({*range(0x100)} - {*_VISIBLE_BYTES}), start=0x100)
+)
+"""Byte-level vocabularies write a visible byte as its Latin-1 character, and the others from U+0100 on."""
+
+
+class JsonVocabulary:
+    def __init__(self, source: str) -> None:
+        self._source = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JsonVocabulary, (self._source,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JsonVocabulary) and self._source == other._source
+
+    def __hash__(self) -> int:
+        return hash(self._source)
+
+    @cached_property
+    def size(self) -> int:
+        return max([*self._ids.values(), *(token["id"] for token in self._spec["added_tokens"])], default=-1) + 1
+
+    @cached_property
+    def controls(self) -> list[Control]:
+        normalizers = steps(self._spec["normalizer"])
+        prepends = any(step["type"] == "Prepend" for step in normalizers)
+        is_positional = prepends or any(step["type"] == "Strip" for step in normalizers)
+        return [
+            Control(
+                token["content"],
+                token["id"],
+                lstrip=_WHITESPACE if token["lstrip"] else "",
+                rstrip=_WHITESPACE if token["rstrip"] else "",
+                single_word=token["single_word"],
+                normalized=token["normalized"] and is_positional,
+                spaced=token["normalized"] and prepends,
+            )
+            for token in self._spec["added_tokens"]
+            if not self._is_plain(token["content"]) and not _BYTE_TOKEN.fullmatch(token["content"])
+        ]
+
+    def leading_id(self) -> int | None:
+        """The token that the post-processor puts before a text, which is the BOS where nothing names one."""
+        for step in steps(self._spec["post_processor"]):
+            if step["type"] == "TemplateProcessing" and (first := step["single"][:1]) and "SpecialToken" in first[0]:
+                return next(iter(step["special_tokens"][first[0]["SpecialToken"]["id"]]["ids"]), None)
+        return None
+
+    def encoder(self, edges: int) -> PlainEncoder:
+        return self._engines.encoder(edges)
+
+    def token_table(self) -> list[bytes]:
+        table, spell = [b""] * self.size, self._speller()
+        for text, number in self._ids.items():
+            table[number] = spell(text)
+        for token in self._spec["added_tokens"]:
+            if token["content"] not in self._ids:
+                table[token["id"]] = (
+                    token["content"].replace("▁", " ") if self._has_marks else token["content"]
+                ).encode()
+        for control in self.controls:
+            table[control.id] = control.text.encode()
+        return table
+
+    @cached_property
+    def _spec(self) -> Json:
+        return msgspec.json.decode(self._source, type=_Spec).as_dict()
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        """The model's own tokens."""
+        vocab = self._spec["model"]["vocab"]
+        return vocab if isinstance(vocab, dict) else {text: number for number, (text, _) in enumerate(vocab)}
+
+    @cached_property
+    def _kinds(self) -> set[str]:
+        return {step["type"] for key in ("normalizer", "pre_tokenizer", "decoder") for step in steps(self._spec[key])}
+
+    @property
+    def _has_marks(self) -> bool:
+        return "ByteLevel" not in self._kinds
+
+    @cached_property
+    def _engines(self) -> Engines:
+        plain = [token for token in self._spec["added_tokens"] if self._is_plain(token["content"])]
+        model = _without(self._spec["model"], {c.text for c in self.controls if c.text in self._ids})
+        return Engines(model, self._spec["normalizer"], self._spec["pre_tokenizer"], plain)
+
+    def _is_plain(self, text: str) -> bool:
+        """Whitespace, or a letter of the model's alphabet, which no smaller tokens could spell."""
+        return is_blank(text) or (len(text) == 1 and text in self._ids and not self._spec["model"].get("byte_fallback"))
+
+    def _speller(self) -> Callable[[str], bytes]:
+        model = self._spec["model"]
+        inner, ending = model.get("continuing_subword_prefix"), model.get("end_of_word_suffix")
+
+        def from_symbols(text: str) -> bytes:
+            try:
+                return text.translate(_BYTE_OF_SYMBOL).encode("latin-1")
+            except UnicodeEncodeError:
+                return text.encode()
+
+        def from_text(text: str) -> bytes:
+            if byte := _BYTE_TOKEN.fullmatch(text):
+                return bytes.fromhex(byte[1])
+            if inner:
+                text = text.removeprefix(inner) if text.startswith(inner) else f" {text}"
+            return (text.replace(ending, " ") if ending else text).replace("▁", " ").encode()
+
+        return from_text if self._has_marks else from_symbols
+
+
+class _Spec(msgspec.Struct):
+    model: dict[str, msgspec.Raw]
+    added_tokens: list[Json]
+    normalizer: Json | None
+    pre_tokenizer: Json | None
+    post_processor: Json | None
+    decoder: Json | None
+
+    def as_dict(self) -> Json:
+        """The merges stay JSON text: as objects they would outweigh everything else."""
+        model = {key: raw if key == "merges" else msgspec.json.decode(raw) for key, raw in self.model.items()}
+        return msgspec.structs.asdict(self) | {"model": model}
+
+
+def _without(model: Json, hidden: set[str]) -> Json:
+    """The model with these tokens under names that no text has. Their text is then spelled with smaller tokens."""
+    if not hidden:
+        return model
+
+    def name(text: str) -> str:
+        return _UNGUESSABLE + text.encode().hex() if text in hidden else text
+
+    model = dict(model)
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = vocab = dict(model["vocab"])
+        for text in sorted(hidden):
+            vocab[name(text)] = vocab.pop(text)
+    else:
+        model["vocab"] = [(name(text), score) for text, score in model["vocab"]]
+    if model.get("unk_token"):
+        model["unk_token"] = name(model["unk_token"])
+    if "merges" in model:
+        skip = len(model["continuing_subword_prefix"] or "")
+        model["merges"] = msgspec.Raw(
+            msgspec.json.encode(
+                [
+                    (left, right)
+                    for left, right in msgspec.json.decode(model["merges"], type=list[tuple[str, str]])
+                    if left + right[skip:] not in hidden and left not in hidden and right not in hidden
+                ]
+            )
+        )
+    return model

@@ -1,0 +1,161 @@
+"""A GGUF file's vocabulary, run by llama.cpp itself, since no conversion gives its ids for every model.
+
+The vocabulary is opened anew from the file, so it outlives a caller's `Llama` and pickles as a path.
+"""
+
+import ctypes
+import logging
+import re
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from chatcodec.errors import LoadError, RequestError
+from chatcodec.sources.gguf import read_gguf
+from chatcodec.tokens.vocabulary import NO_PREFIX, Control, PlainEncoder, is_blank
+
+_WHITESPACE = " \t\n\v\f\r"
+_GUARD = "\U0010fffd"
+"""No token joins this private character to what follows it, so it can take SentencePiece's leading space away."""
+
+Overrides = tuple[tuple[str, Any], ...]
+
+
+class LlamaVocabulary:
+    def __init__(self, path: Path, overrides: Overrides = ()) -> None:
+        self._key = (path.absolute(), overrides)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LlamaVocabulary, self._key
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LlamaVocabulary) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def size(self) -> int:
+        return int(self._api.llama_vocab_n_tokens(self._vocab))
+
+    @cached_property
+    def controls(self) -> list[Control]:
+        api, vocab = self._api, self._vocab
+        added = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_USER_DEFINED | api.LLAMA_TOKEN_ATTR_UNKNOWN
+        controls = []
+        for number in range(self.size):
+            if (flags := api.llama_vocab_get_attr(vocab, number)) & added:
+                text = api.llama_vocab_get_text(vocab, number).decode(errors="replace")
+                lstrip = _WHITESPACE if flags & api.LLAMA_TOKEN_ATTR_LSTRIP else ""
+                rstrip = _WHITESPACE if flags & api.LLAMA_TOKEN_ATTR_RSTRIP else ""
+                if not is_blank(text):
+                    controls.append(Control(text, number, lstrip, rstrip))
+        return controls
+
+    def bos_id(self) -> int | None:
+        """Where the file names no BOS, llama.cpp's default for its kind of vocabulary can be an ordinary token."""
+        number: int = self._api.llama_vocab_bos(self._vocab)
+        return number if number in self._control_texts else None
+
+    def end_ids(self) -> list[int]:
+        named = {self._api.llama_vocab_eos(self._vocab), *self._control_texts}
+        return [number for number in named if number >= 0 and self._api.llama_vocab_is_eog(self._vocab, number)]
+
+    def encoder(self, edges: int) -> PlainEncoder:
+        return self._encode_bare if edges & NO_PREFIX and self._guard_size else self._encode
+
+    def token_table(self) -> list[bytes]:
+        to_piece, vocab = self._api.llama_token_to_piece, self._vocab
+        table, buffer = [], ctypes.create_string_buffer(256)
+        for number in range(self.size):
+            while (size := to_piece(vocab, number, buffer, len(buffer), 0, True)) < 0:
+                buffer = ctypes.create_string_buffer(-size)
+            table.append(ctypes.string_at(buffer, size))
+        return table
+
+    @cached_property
+    def _api(self) -> Any:
+        try:
+            import llama_cpp
+        except ImportError:
+            raise LoadError("token ids from a GGUF file need llama.cpp: pip install 'chatcodec[llama]'") from None
+        return llama_cpp
+
+    @cached_property
+    def _vocab(self) -> Any:
+        path, overrides = self._key
+        read_gguf(path)  # A broken header gets its reason from here, where llama.cpp gives none.
+        logger = logging.getLogger("llama-cpp-python")
+        level = logger.level  # `verbose` sets this for the whole process.
+        try:
+            llama = self._api.Llama(str(path), vocab_only=True, kv_overrides=dict(overrides) or None, verbose=False)
+        except LoadError:
+            raise
+        except Exception as error:  # It also compiles the file's templates, and lets their errors through.
+            raise LoadError(f"llama.cpp cannot read the vocabulary of {path}: {error}") from error
+        finally:
+            logger.setLevel(level)
+        # Two threads may both get here. The first model is kept, so that no pointer into it ever dangles.
+        vocab = self._api.llama_model_get_vocab(vars(self).setdefault("_llama", llama).model)
+        if self._api.llama_vocab_type(vocab) == self._api.LLAMA_VOCAB_TYPE_NONE:
+            raise LoadError(f"{path} has no vocabulary")
+        return vocab
+
+    @cached_property
+    def _control_texts(self) -> dict[int, str]:
+        return {control.id: control.text for control in self.controls}
+
+    @cached_property
+    def _guard_size(self) -> int:
+        """How many tokens the guard takes, or 0 if this vocabulary puts no space before a text."""
+        ids = self._tokenize(_GUARD)
+        first = self._api.llama_vocab_get_text(self._vocab, ids[0]) if ids else b""
+        return len(ids) if first == "▁".encode() else 0
+
+    @cached_property
+    def _byte_ids(self) -> dict[int, int]:
+        table = self.token_table()
+        return {text[0]: n for n, text in enumerate(table) if len(text) == 1 and n not in self._control_texts}
+
+    def _tokenize(self, text: str) -> list[int]:
+        data = text.encode()
+        size = -len(data) - 8
+        while size < 0:
+            ids = (self._api.llama_token * -size)()
+            size = self._api.llama_tokenize(self._vocab, data, len(data), ids, len(ids), False, False)
+        return list(ids[:size])
+
+    def _encode(self, text: str) -> list[int]:
+        return self._without_controls(text, self._tokenize(text), self._encode)
+
+    def _encode_bare(self, text: str) -> list[int]:
+        ids = self._tokenize(_GUARD + text)[self._guard_size :] if self._guard_size else self._tokenize(text)
+        return self._without_controls(text, ids, self._encode_bare)
+
+    def _without_controls(self, text: str, ids: list[int], encode_first: PlainEncoder) -> list[int]:
+        """llama.cpp matches user-defined tokens whatever it is told, so a text that has one is cut inside it."""
+        found = {
+            self._control_texts[number] for number in self._control_texts.keys() & ids if self._is_forged(number, text)
+        }
+        if not found:
+            return ids
+        if len(text) == 1:
+            return self._spell(text)
+        starts = re.finditer("|".join(map(re.escape, sorted(found))), text)
+        cuts = [cut for match in starts if (cut := match.start() + 1) < len(text)] or [len(text) // 2]
+        ids = encode_first(text[: cuts[0]])
+        for start, end in pairwise([*cuts, len(text)]):
+            ids += self._encode_bare(text[start:end])
+        return ids
+
+    def _is_forged(self, number: int, text: str) -> bool:
+        """The unknown token is the vocabulary's honest answer to a character that it lacks."""
+        is_unknown = self._api.llama_vocab_get_attr(self._vocab, number) & self._api.LLAMA_TOKEN_ATTR_UNKNOWN
+        return not is_unknown or self._control_texts[number] in text
+
+    def _spell(self, character: str) -> list[int]:
+        try:
+            return [self._byte_ids[byte] for byte in character.encode()]
+        except KeyError:
+            raise RequestError(f"this vocabulary can write {character!r} only as a control token; remove it") from None

@@ -1,0 +1,207 @@
+"""A tokenizer that no input can make emit a control token.
+
+A prompt is split at the template's control tokens, and each piece between them is encoded whole, as plain text. So
+ordinary text gets the tokenizer's own ids, and a piece that an earlier turn already had comes from a cache.
+"""
+
+import operator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from chatcodec.errors import RequestError
+from chatcodec.records import PromptPart
+from chatcodec.tokens.cache import TextCache
+from chatcodec.tokens.splitting import Splitter, fit
+from chatcodec.tokens.vocabulary import (
+    AFTER_TOKEN,
+    JOINED_RIGHT,
+    MID_TEXT,
+    TEXT_START,
+    PlainEncoder,
+    Vocabulary,
+)
+
+if TYPE_CHECKING:
+    from llguidance import LLTokenizer
+
+_CACHE_BYTES = 64 << 20
+_BYTES_PER_ID = 40
+_GUIDANCES = 4
+_CONTEXT = 64
+"""Characters before a cut that are enough for a normalizer to treat what follows as it does in the whole piece."""
+
+
+class Tokenizer:
+    """Made by `load_tokenizer` or `as_tokenizer`. It is thread-safe, and pickles without its caches."""
+
+    def __init__(self, vocabulary: Vocabulary, bos_id: int | None, end_ids: Iterable[int]) -> None:
+        self.size = vocabulary.size
+        """One more than the highest id."""
+        self.bos_id = bos_id
+        self.end_ids = frozenset(number for number in end_ids if 0 <= number < self.size)
+        """The ids that end a generation, as far as the model's files say."""
+        self.controls: Mapping[str, int] = MappingProxyType({c.text: c.id for c in vocabulary.controls})
+        """Every added token that is not mere whitespace, flagged special or not."""
+        self._vocabulary = vocabulary
+        self._controls_by_id = {control.id: control for control in vocabulary.controls}
+        self._splitter = Splitter(vocabulary.controls)
+        self._caches: dict[PlainEncoder, TextCache[list[int]]] = {}
+        self._caches_by_edges: dict[int, TextCache[list[int]]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._vocabulary, self.bos_id, tuple(sorted(self.end_ids)))
+
+    def encode(
+        self,
+        parts: Sequence[PromptPart],
+        add_bos: bool = False,
+        *,
+        bos: str | None = None,
+        continues: bool = False,
+        after: int | None = None,
+    ) -> list[int]:
+        """The ids of a prompt. Only text that is not input can become a control token.
+
+        With `add_bos` they start with exactly one BOS: the token named `bos`, or else the tokenizer's, if it has one.
+        With `continues` the text follows earlier ids, and no space is put before it. Better still is to give the last
+        of those ids as `after`: text that follows a control token is then encoded just as in a whole prompt.
+        """
+        pieces, controls = self._splitter.split(parts)
+        edges = MID_TEXT if continues or after is not None else TEXT_START
+        before = None if after is None else self._controls_by_id.get(after)
+        ids: list[int] = []
+        if self._splitter.is_simple:
+            if pieces[0]:
+                ids += self._cache(AFTER_TOKEN if before else edges)[pieces[0]]
+            cache = self._cache(AFTER_TOKEN)
+            for control, piece in zip(controls, pieces[1:], strict=True):
+                ids.append(control.id)
+                ids += cache[piece]
+        else:
+            for _, piece, piece_edges, _, closer in fit(pieces, controls, edges, before):
+                ids += self._cache(piece_edges)[piece]
+                if closer:
+                    ids.append(closer.id)
+        if add_bos:
+            self._start_with_bos(ids, bos)
+        return ids
+
+    def encode_cut(
+        self, parts: Sequence[PromptPart], cuts: Sequence[int], add_bos: bool = False, *, bos: str | None = None
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """The ids, and for each ascending character offset, how many tokens end at or before it and start before it.
+
+        The two counts differ where a token lies across the offset. Whitespace that a token swallows belongs to none.
+        """
+        ids: list[int] = []
+        counts: list[tuple[int, int]] = []
+        for start, piece, edges, control_start, control in fit(*self._splitter.split(parts), TEXT_START, None):
+            piece_ids, done = self._cache(edges)[piece], len(ids)
+            counts += [(done, done)] * (bisect_right(cuts, start, len(counts)) - len(counts))
+            if inside := cuts[len(counts) : bisect_left(cuts, start + len(piece), len(counts))]:
+                located = self._locate(piece, edges, piece_ids, [cut - start for cut in inside])
+                counts += [(done + ended, done + started) for ended, started in located]
+            ids += piece_ids
+            if control:
+                done = len(ids)
+                while len(counts) < len(cuts) and (cut := cuts[len(counts)]) < control_start + len(control.text):
+                    counts.append((done, done + (cut > control_start)))
+                ids.append(control.id)
+        counts += [(len(ids), len(ids))] * (len(cuts) - len(counts))
+        if add_bos and (added := self._start_with_bos(ids, bos)):
+            counts = [(max(ended + added, 0), max(started + added, 0)) for ended, started in counts]
+        return ids, counts
+
+    def token_bytes(self, token: int) -> bytes:
+        """What a token adds to a text. A control token gives its own text."""
+        try:
+            if token >= 0:
+                return self._table[token]
+        except (IndexError, TypeError):
+            pass
+        raise RequestError(f"{token!r:.40} is not a token id of this tokenizer, whose ids are 0 to {self.size - 1}")
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text that the ids add to a prompt, with control tokens and any leading space."""
+        return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
+
+    def guidance(self, end_ids: frozenset[int]) -> "LLTokenizer":
+        """This vocabulary for llguidance. Every control token is special there, and `end_ids` end a grammar."""
+        if not end_ids:
+            raise RequestError("no token is known to end the output: give the template an eos_token")
+        return self._guidance(end_ids)
+
+    @cached_property
+    def _guidance(self) -> Callable[[frozenset[int]], "LLTokenizer"]:
+        from chatcodec.tokens.guidance import guidance_tokenizer
+
+        table, controls, encode = self._table, list(self._controls_by_id), self._vocabulary.encoder(MID_TEXT)
+        return lru_cache(_GUIDANCES)(lambda end_ids: guidance_tokenizer(table, controls, end_ids, encode))
+
+    @cached_property
+    def _table(self) -> list[bytes]:
+        return self._vocabulary.token_table()
+
+    def _cache(self, edges: int) -> TextCache[list[int]]:
+        cache = self._caches_by_edges.get(edges)
+        if cache is None:
+            encoder = self._vocabulary.encoder(edges)
+            cache = self._caches.setdefault(encoder, TextCache(_checked(encoder), _ids_bytes, _CACHE_BYTES))
+            self._caches_by_edges[edges] = cache
+        return cache
+
+    def _start_with_bos(self, ids: list[int], bos: str | None) -> int:
+        """Returns how many ids that added, which is negative where the prompt had several."""
+        number = self.controls.get(bos or "", self.bos_id)
+        if number is None:
+            return 0
+        present = next((index for index, token in enumerate(ids) if token != number), len(ids))
+        ids[:present] = [number]
+        return 1 - present
+
+    def _locate(self, piece: str, edges: int, ids: list[int], cuts: list[int]) -> list[tuple[int, int]]:
+        """The counts of `encode_cut` within one piece, by finding each cut in the bytes that the tokens spell."""
+        tokens = list(map(self._table.__getitem__, ids))
+        spelled, data = b"".join(tokens), piece.encode()
+        spans = zip([0, *cuts], cuts, strict=False)
+        if spelled == data:
+            steps = [len(piece[start:end].encode()) for start, end in spans]
+        else:
+            # A prefix, a normalizer or a dropped byte came between, so measure what each stretch adds to its context.
+            encode, table = self._vocabulary.encoder(edges | JOINED_RIGHT), self._table
+            steps = []
+            for start, end in spans:
+                anchor = max(start - _CONTEXT, 0)
+                sizes = [sum(len(table[token]) for token in encode(piece[anchor:stop])) for stop in (end, start)]
+                steps.append(max(operator.sub(*sizes), 0))
+        bounds = [0, *accumulate(map(len, tokens))]
+        return [(bisect_right(bounds, at) - 1, min(bisect_left(bounds, at), len(ids))) for at in accumulate(steps)]
+
+
+def _checked(encoder: PlainEncoder) -> PlainEncoder:
+    def encode(piece: str) -> list[int]:
+        if not piece.isascii():
+            try:
+                piece.encode()
+            except UnicodeEncodeError as error:
+                near = ascii(piece[max(error.start - 20, 0) : error.start + 1])
+                raise RequestError(
+                    f"the text {near} ends in a lone surrogate, which is not Unicode; remove it"
+                ) from None
+        return encoder(piece) if piece else []
+
+    return encode
+
+
+def _ids_bytes(ids: list[int]) -> int:
+    return len(ids) * _BYTES_PER_ID
+
+
+@lru_cache(maxsize=2)
+def _restore(vocabulary: Vocabulary, bos_id: int | None, end_ids: tuple[int, ...]) -> Tokenizer:
+    """A worker unpickles the same tokenizer with every task, and builds it once."""
+    return Tokenizer(vocabulary, bos_id, end_ids)

@@ -6,7 +6,7 @@ Every fault is a `LoadError` of one line.
 from pathlib import Path
 
 from chatcodec.sources.files import decode_text, parse_json, read_json, read_text
-from chatcodec.sources.folder import SIDE_FILES, TEMPLATE_FILES, read_file, read_folder
+from chatcodec.sources.folder import SIDE_FILES, TEMPLATE_FILES, TOKENIZER, read_file, read_folder
 from chatcodec.sources.gguf import is_gguf, read_gguf
 from chatcodec.sources.hub import locate
 from chatcodec.sources.model import ModelSource
@@ -24,6 +24,10 @@ def read_model(
 ) -> ModelSource:
     """Read a Hub id, a folder, a template file, a JSON configuration or a GGUF file."""
     path = locate(model, TEMPLATE_FILES, SIDE_FILES, revision, token, cache_dir)
-    if path.is_dir():
-        return read_folder(path)
-    return read_gguf(path) if is_gguf(path) else read_file(path)
+    if not path.is_dir():
+        return read_gguf(path) if is_gguf(path) else read_file(path)
+    source = read_folder(path)
+    if source.special_tokens:
+        return source
+    # Only the vocabulary can name this model's tokens.
+    return read_folder(locate(model, TEMPLATE_FILES, (*SIDE_FILES, TOKENIZER), revision, token, cache_dir))

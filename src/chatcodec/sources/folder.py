@@ -49,7 +49,9 @@ def read_settings(path: Path) -> dict[str, Any]:
 def read_config(path: Path) -> dict[str, Any]:
     """A tokenizer's settings. The older token map overrides them, unless they list the added tokens themselves."""
     config = read_settings(path)
-    return config if "added_tokens_decoder" in config else config | read_settings(path.parent / TOKEN_MAP)
+    if "added_tokens_decoder" not in config:
+        config |= read_settings(path.parent / TOKEN_MAP)
+    return config if named_tokens(config) else _numbered_tokens(path.parent) | config
 
 
 def named_templates(entry: object, origin: str) -> dict[str, str]:
@@ -96,6 +98,20 @@ def added_tokens(config: dict[str, Any]) -> dict[int, dict[str, Any]]:
 def generation_end_ids(folder: Path) -> list[int]:
     entry = read_settings(folder / GENERATION).get("eos_token_id")
     return [number for number in (entry if isinstance(entry, list) else [entry]) if type(number) is int]
+
+
+def _numbered_tokens(folder: Path) -> dict[str, str]:
+    """Older models, such as GPT-2, leave their tokens' names to a transformers class, and give only their ids."""
+    generation = read_settings(folder / GENERATION)
+    added = read_settings(folder / TOKENIZER).get("added_tokens") if generation else None
+    return {
+        name: text
+        for name in ("bos_token", "eos_token")
+        for entry in (added if isinstance(added, list) else ())
+        if isinstance(entry, dict)
+        and entry.get("id", -1) == generation.get(f"{name}_id")
+        and (text := token_text(entry))
+    }
 
 
 def _source(templates: dict[str, str], config: dict[str, Any], folder: Path) -> ModelSource:

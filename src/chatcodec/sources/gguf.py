@@ -5,7 +5,8 @@ Every length is checked against the size of the file before it is used, so the w
 
 import mmap
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from chatcodec.errors import LoadError
@@ -47,12 +48,31 @@ def is_gguf(path: Path) -> bool:
 
 def read_gguf(path: Path, overrides: Mapping[str, object] | None = None) -> ModelSource:
     """`overrides` replace metadata values, as llama.cpp's `kv_overrides` do."""
+    with _mapped(path) as data:
+        return scan(data, str(path), overrides)
+
+
+def check_vocabulary(path: Path) -> None:
+    """Refuse a vocabulary on which llama.cpp would abort the process, or fail without a reason."""
+    with _mapped(path) as data:
+        header = _Header(data, str(path))
+        header.read_values()
+        # llama.cpp reads a token up to its first NUL, and names the empty ones itself.
+        tokens = [text for token in header.tokens() if (text := token.partition(b"\0")[0])]
+        if not tokens:
+            raise LoadError(f"{path} has no vocabulary")
+        if len(set(tokens)) < len(tokens):
+            raise header.corrupt("its vocabulary lists a token twice")
+
+
+@contextmanager
+def _mapped(path: Path) -> Iterator[mmap.mmap]:
     try:
         with path.open("rb") as file:
             if file.read(len(_MAGIC)) != _MAGIC:
                 raise LoadError(f"{path} is not a GGUF file: it does not start with 'GGUF'; download it again")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return scan(data, str(path), overrides)
+                yield data
     except OSError as error:
         raise unreadable(path, error) from None
 
@@ -112,6 +132,14 @@ class _Header:
         self._at = self._token_marks[number // _STRIDE]
         self._skip_texts(number % _STRIDE)
         return self._text()
+
+    def tokens(self) -> Iterator[bytes]:
+        length, data = struct.Struct(self._order + "Q").unpack_from, self._data
+        at = next(iter(self._token_marks), 0)
+        for _ in range(self._token_count):
+            start = at + 8
+            at = start + length(data, at)[0]
+            yield data[start:at]
 
     def corrupt(self, reason: str) -> LoadError:
         return LoadError(f"{self._name} is a corrupt GGUF file: {reason}; download or convert it again")

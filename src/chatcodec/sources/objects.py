@@ -10,9 +10,13 @@ from chatcodec.sources.gguf import read_gguf
 from chatcodec.sources.model import ModelSource
 
 
+def is_instance(obj: object, module: str, name: str) -> bool:
+    """A library that nobody has imported has no instances."""
+    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+
+
 def is_llama(obj: object) -> bool:
-    llama = getattr(sys.modules.get("llama_cpp"), "Llama", None)
-    return llama is not None and isinstance(obj, llama)
+    return is_instance(obj, "llama_cpp", "Llama")
 
 
 def inner_tokenizer(obj: Any) -> Any:

@@ -3,7 +3,6 @@
 The tokenizer libraries are imported on first use.
 """
 
-import sys
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,7 +10,7 @@ from weakref import WeakKeyDictionary
 from chatcodec.errors import LoadError
 from chatcodec.sources import folder
 from chatcodec.sources.hub import locate
-from chatcodec.sources.objects import inner_tokenizer, is_llama
+from chatcodec.sources.objects import inner_tokenizer, is_instance, is_llama
 from chatcodec.tokens.tokenizer import Tokenizer
 
 __all__ = ["Tokenizer", "as_tokenizer", "load_tokenizer"]
@@ -41,11 +40,12 @@ def as_tokenizer(obj: Any) -> Tokenizer:
     """
     if isinstance(obj, Tokenizer):
         return obj
-    backend = bos = eos = state = None
+    backend: Any = None
+    bos = eos = state = None
     if not is_llama(obj):
         inner = inner_tokenizer(obj)
         backend = getattr(inner, "backend_tokenizer", inner)
-        if not isinstance(backend, getattr(sys.modules.get("tokenizers"), "Tokenizer", ())):
+        if not is_instance(backend, "tokenizers", "Tokenizer"):
             raise LoadError(
                 f"a {type(inner).__name__} cannot be used as a tokenizer: pass load_tokenizer(model), a "
                 "tokenizers.Tokenizer, a transformers tokenizer or processor that is built on one, or a llama_cpp.Llama"

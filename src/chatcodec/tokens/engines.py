@@ -1,89 +1,152 @@
-"""Runs a model that has no control tokens: on fastokens where that gives the same ids, and otherwise on `tokenizers`."""
+"""Runs a model that has no control tokens: on fastokens where that gives the same ids, and else on `tokenizers`."""
 
-from functools import cached_property, lru_cache
-from typing import Any
+import os
+import re
+import string
+from collections.abc import Callable
+from functools import cache, cached_property, lru_cache
 
-import fastokens
+import fastokens  # type: ignore[import-untyped]
 import msgspec
 import tokenizers
 
 from chatcodec.errors import RequestError
-from chatcodec.tokens.vocabulary import AFTER_TOKEN, JOINED_LEFT, JOINED_RIGHT, NO_PREFIX, PlainEncoder
+from chatcodec.tokens.pipeline import Json, Pipeline
+from chatcodec.tokens.vocabulary import PlainEncoder
 
-Json = dict[str, Any]
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
-_SEQUENCE_KEYS = ("normalizers", "pretokenizers", "processors", "decoders")
-_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
-
-
-def steps(stage: Json | None) -> list[Json]:
-    """The steps of a normalizer, pre-tokenizer, post-processor or decoder, without the sequences around them."""
-    if stage is None:
-        return []
-    if stage["type"] != "Sequence":
-        return [stage]
-    return [step for key in _SEQUENCE_KEYS for inner in stage.get(key, ()) for step in steps(inner)]
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+_POOLED_CHARS = 16_384
+"""From this length on, fastokens may match a pattern on a thread pool, for which a forked process waits forever."""
+_pool: dict[str, int] = {}
 
 
 class Engines:
-    def __init__(self, model: Json, normalizer: Json | None, pre_tokenizer: Json | None, added: list[Json]) -> None:
-        self._model = msgspec.Raw(msgspec.json.encode(model))
+    def __init__(self, model: Json, pipeline: Pipeline) -> None:
+        self._model = source = msgspec.Raw(msgspec.json.encode(model))
+        self._exact_model = cache(lambda: tokenizers.Tokenizer.from_str(Pipeline([], [], []).document(source)).model)
         self._is_bpe = model["type"] == "BPE"
-        self._normalizers = steps(normalizer)
-        self._pre_tokenizers = steps(pre_tokenizer)
-        self._added = added
+        self._digit_ids = {digit: model["vocab"].get(digit) for digit in string.digits} if self._is_bpe else {}
+        self._has_affixes = bool(model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"))
+        self._pipeline = pipeline
         self._encoders: dict[str, PlainEncoder] = {}
+        self._fast_engines: dict[str, PlainEncoder | None] = {}
 
     def encoder(self, edges: int) -> PlainEncoder:
-        normalizers = [fitted for step in self._normalizers if (fitted := _at_edges(step, edges))]
-        pre_tokenizers = [fitted for step in self._pre_tokenizers if (fitted := _at_edges(step, edges))]
-        key = repr((normalizers, pre_tokenizers))
-        if key not in self._encoders:
-            self._encoders[key] = self._fast(normalizers, pre_tokenizers) or self._exact(normalizers, pre_tokenizers)
-        return self._encoders[key]
+        pipeline = self._pipeline.at_edges(edges)
+        key = repr((pipeline.normalizers, pipeline.pre_tokenizers))
+        return self._encoders.get(key) or self._encoders.setdefault(key, self._choose(pipeline))
 
-    def _fast(self, normalizers: list[Json], pre_tokenizers: list[Json]) -> PlainEncoder | None:
-        engine = _fast_engine(_document(self._model, normalizers, pre_tokenizers, self._added))
-        if engine is None:
-            return None
-        return lambda text: engine.encode(text).ids
+    def _choose(self, pipeline: Pipeline) -> PlainEncoder:
+        exact = _ExactEncoder(self._exact_model, pipeline)
+        patterns = [step.get("pattern", {}).get("Regex") for step in (*pipeline.normalizers, *pipeline.pre_tokenizers)]
+        if not self._is_bpe or any(map(_has_anchor, filter(None, patterns))):
+            return exact
+        fast = self._with_metaspace(pipeline) or self._with_digits(pipeline) or self._fast(pipeline)
+        if fast is None:
+            return exact
+        may_pool = any(step["type"] == "Split" for step in pipeline.pre_tokenizers)
 
-    def _exact(self, normalizers: list[Json], pre_tokenizers: list[Json]) -> PlainEncoder:
-        engine = tokenizers.Tokenizer.from_str(_document(self._model, normalizers, pre_tokenizers, self._added))
-        return lambda text: engine.encode(text).ids
+        def encode(text: str) -> list[int]:
+            # The two libraries' patterns disagree on the case of the long s, and on whether U+180E is a space.
+            if "\u017f" in text or "\u180e" in text:
+                return exact(text)
+            if may_pool and len(text) >= _POOLED_CHARS and _pool.setdefault("owner", os.getpid()) != os.getpid():
+                return exact(text)
+            try:
+                return fast(text)
+            except ValueError:  # Its pattern matchers give up on some very long runs.
+                return exact(text)
 
+        return encode
 
-@lru_cache(maxsize=2)
-def _fast_engine(document: str) -> fastokens.Tokenizer | None:
-    try:
-        return fastokens.Tokenizer.from_json_str(document)
-    except ValueError:
+    def _fast(self, pipeline: Pipeline) -> PlainEncoder | None:
+        key = repr(pipeline)
+        if key not in self._fast_engines:
+            self._fast_engines[key] = _fast_encoder(pipeline.document(self._model))
+        return self._fast_engines[key]
+
+    def _with_metaspace(self, pipeline: Pipeline) -> PlainEncoder | None:
+        """fastokens has no Metaspace. One that does not split is only a prefix and a replacement."""
+        match pipeline:
+            case Pipeline([], [], [{"type": "Metaspace", "split": False, "replacement": mark} as step]):
+                replace = {"type": "Replace", "pattern": {"String": " "}, "content": mark}
+                bare = self._fast(Pipeline([], [replace], []))
+                if bare is None or step["prepend_scheme"] == "never":
+                    return bare
+                return lambda text: bare(text if text[:1] in (" ", mark, "") else mark + text)
+        return None
+
+    def _with_digits(self, pipeline: Pipeline) -> PlainEncoder | None:
+        """A Digits step keeps fastokens off its quickest scanner. Digits as added tokens split a text the same way."""
+        match pipeline:
+            case Pipeline(
+                added,
+                [] | [{"type": "NFC"}],
+                [
+                    {"type": "Digits", "individual_digits": True},
+                    {"type": "ByteLevel", "add_prefix_space": False} as step,
+                ],
+            ) if None not in self._digit_ids.values() and not self._has_affixes:
+                flags = dict.fromkeys(TOKEN_FLAGS, False)
+                digits = [{"id": number, "content": digit, **flags} for digit, number in self._digit_ids.items()]
+                if scan := self._fast(Pipeline([*added, *digits], pipeline.normalizers, [step])):
+                    return lambda text: scan(text) if text.isascii() else _split_at_numerals(text, scan)
         return None
 
 
-def _document(model: object, normalizers: list[Json], pre_tokenizers: list[Json], added: list[Json]) -> str:
-    def stage(key: str, items: list[Json]) -> Json | None:
-        return {"type": "Sequence", key: items} if len(items) > 1 else next(iter(items), None)
-
-    document = {
-        "added_tokens": added,
-        "normalizer": stage("normalizers", normalizers),
-        "pre_tokenizer": stage("pretokenizers", pre_tokenizers),
-        "model": model,
-    }
-    return msgspec.json.encode(document).decode()
+def _has_anchor(pattern: str) -> bool:
+    """`tokenizers` matches ^ and $ at every line, and fastokens only at the ends of the text."""
+    return not {"^", "$"}.isdisjoint(_ESCAPE_OR_CLASS.sub("", pattern))
 
 
-def _at_edges(step: Json, edges: int) -> Json | None:
-    """A step as it acts on a piece with these edges."""
-    match step["type"]:
-        case "Prepend" if edges & JOINED_LEFT:
-            return None
-        case "Strip":
-            left, right = not edges & JOINED_LEFT, not edges & JOINED_RIGHT
-            return step | {"strip_left": step["strip_left"] and left, "strip_right": step["strip_right"] and right}
-        case "Metaspace" if edges & NO_PREFIX or (edges & AFTER_TOKEN and step["prepend_scheme"] == "first"):
-            return step | {"prepend_scheme": "never"}
-        case "ByteLevel" if edges & NO_PREFIX and step.get("add_prefix_space"):
-            return step | {"add_prefix_space": False}
-    return step
+def _split_at_numerals(text: str, encode: PlainEncoder) -> list[int]:
+    numerals = "".join(sorted(filter(_is_numeral, set(text))))
+    if not numerals:
+        return encode(text)
+    return [token for stretch in re.split(f"([{numerals}])", text) for token in encode(stretch)]
+
+
+@lru_cache(maxsize=1 << 15)
+def _is_numeral(character: str) -> bool:
+    """Beyond ASCII. The library is asked, since Python's Unicode tables may be of another version."""
+    digits = tokenizers.pre_tokenizers.Digits(individual_digits=True)
+    return not character.isascii() and len(digits.pre_tokenize_str(character * 2)) == 2
+
+
+@lru_cache(maxsize=2)
+def _fast_encoder(document: str) -> PlainEncoder | None:
+    """Tokenizers that differ only in their control tokens share one engine."""
+    try:
+        encode = fastokens.Tokenizer.from_json_str(document).encode
+    except ValueError:
+        return None
+    return lambda text: encode(text).ids
+
+
+class _ExactEncoder:
+    """Built on first use, since beside fastokens it is seldom needed."""
+
+    def __init__(self, model: Callable[[], tokenizers.models.Model], pipeline: Pipeline) -> None:
+        self._model = model
+        self._pipeline = pipeline
+
+    def __call__(self, text: str) -> list[int]:
+        try:
+            ids: list[int] = self._engine.encode(text).ids
+        except Exception as error:  # The library has no error class of its own.
+            raise RequestError(f"the tokenizer cannot encode the text that starts {text[:40]!r}: {error}") from None
+        return ids
+
+    @cached_property
+    def _engine(self) -> tokenizers.Tokenizer:
+        stages = tokenizers.Tokenizer.from_str(self._pipeline.document({"type": "BPE", "vocab": {}, "merges": []}))
+        engine = tokenizers.Tokenizer(self._model())
+        engine.normalizer, engine.pre_tokenizer = stages.normalizer, stages.pre_tokenizer
+        engine.add_tokens([added_token(entry) for entry in self._pipeline.added_tokens])
+        return engine
+
+
+def added_token(entry: Json) -> tokenizers.AddedToken:
+    return tokenizers.AddedToken(entry["content"], **{flag: bool(entry[flag]) for flag in TOKEN_FLAGS if flag in entry})

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from chatcodec.tokens.engines import Engines, Json, steps
+from chatcodec.tokens.engines import Engines
+from chatcodec.tokens.pipeline import Json, Pipeline, steps
 from chatcodec.tokens.vocabulary import Control, PlainEncoder, is_blank
 
 # Unicode's White_Space, which is what `lstrip` and `rstrip` tokens swallow. Python's own set is larger.
@@ -74,10 +75,8 @@ class JsonVocabulary:
         for text, number in self._ids.items():
             table[number] = spell(text)
         for token in self._spec["added_tokens"]:
-            if token["content"] not in self._ids:
-                table[token["id"]] = (
-                    token["content"].replace("▁", " ") if self._has_marks else token["content"]
-                ).encode()
+            if (text := token["content"]) not in self._ids:
+                table[token["id"]] = text.encode() if self._is_byte_level else spell(text)
         for control in self.controls:
             table[control.id] = control.text.encode()
         return table
@@ -93,18 +92,25 @@ class JsonVocabulary:
         return vocab if isinstance(vocab, dict) else {text: number for number, (text, _) in enumerate(vocab)}
 
     @cached_property
-    def _kinds(self) -> set[str]:
-        return {step["type"] for key in ("normalizer", "pre_tokenizer", "decoder") for step in steps(self._spec[key])}
-
-    @property
-    def _has_marks(self) -> bool:
-        return "ByteLevel" not in self._kinds
+    def _is_byte_level(self) -> bool:
+        stages = (self._spec["normalizer"], self._spec["pre_tokenizer"], self._spec["decoder"])
+        return any(step["type"] == "ByteLevel" for stage in stages for step in steps(stage))
 
     @cached_property
     def _engines(self) -> Engines:
-        plain = [token for token in self._spec["added_tokens"] if self._is_plain(token["content"])]
-        model = _without(self._spec["model"], {c.text for c in self.controls if c.text in self._ids})
-        return Engines(model, self._spec["normalizer"], self._spec["pre_tokenizer"], plain)
+        spec, ids = self._spec, self._ids
+        plain = {token["id"] for token in spec["added_tokens"] if self._is_plain(token["content"])}
+        # An added token's id comes from its place in line, so the control tokens before a plain one keep theirs.
+        last = max((t["id"] for t in spec["added_tokens"] if t["id"] in plain and t["content"] not in ids), default=-1)
+        added = [
+            token if token["id"] in plain else token | {"content": _hidden_name(token["content"])}
+            for token in spec["added_tokens"]
+            if token["id"] in plain or (token["id"] < last and token["content"] not in ids)
+        ]
+        model = _without(spec["model"], {control.text for control in self.controls if control.text in ids})
+        if model.get("dropout"):
+            model = model | {"dropout": None}
+        return Engines(model, Pipeline(added, steps(spec["normalizer"]), steps(spec["pre_tokenizer"])))
 
     def _is_plain(self, text: str) -> bool:
         """Whitespace, or a letter of the model's alphabet, which no smaller tokens could spell."""
@@ -127,7 +133,7 @@ class JsonVocabulary:
                 text = text.removeprefix(inner) if text.startswith(inner) else f" {text}"
             return (text.replace(ending, " ") if ending else text).replace("▁", " ").encode()
 
-        return from_text if self._has_marks else from_symbols
+        return from_symbols if self._is_byte_level else from_text
 
 
 class _Spec(msgspec.Struct):
@@ -144,13 +150,17 @@ class _Spec(msgspec.Struct):
         return msgspec.structs.asdict(self) | {"model": model}
 
 
+def _hidden_name(text: str) -> str:
+    return f"{_UNGUESSABLE}{text.encode().hex()}z"
+
+
 def _without(model: Json, hidden: set[str]) -> Json:
     """The model with these tokens under names that no text has. Their text is then spelled with smaller tokens."""
     if not hidden:
         return model
 
     def name(text: str) -> str:
-        return _UNGUESSABLE + text.encode().hex() if text in hidden else text
+        return _hidden_name(text) if text in hidden else text
 
     model = dict(model)
     if isinstance(model["vocab"], dict):
@@ -163,13 +173,8 @@ def _without(model: Json, hidden: set[str]) -> Json:
         model["unk_token"] = name(model["unk_token"])
     if "merges" in model:
         skip = len(model["continuing_subword_prefix"] or "")
-        model["merges"] = msgspec.Raw(
-            msgspec.json.encode(
-                [
-                    (left, right)
-                    for left, right in msgspec.json.decode(model["merges"], type=list[tuple[str, str]])
-                    if left + right[skip:] not in hidden and left not in hidden and right not in hidden
-                ]
-            )
-        )
+        merges = msgspec.json.decode(model["merges"], type=list[tuple[str, str]])
+        model["merges"] = [
+            pair for pair in merges if hidden.isdisjoint(pair) and pair[0] + pair[1][skip:] not in hidden
+        ]
     return model

@@ -5,19 +5,27 @@ The vocabulary is opened anew from the file, so it outlives a caller's `Llama` a
 
 import ctypes
 import logging
+import os
 import re
+import weakref
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from chatcodec.errors import LoadError, RequestError
-from chatcodec.sources.gguf import read_gguf
+from chatcodec.sources.gguf import check_vocabulary
 from chatcodec.tokens.vocabulary import NO_PREFIX, Control, PlainEncoder, is_blank
 
 _WHITESPACE = " \t\n\v\f\r"
 _GUARD = "\U0010fffd"
 """No token joins this private character to what follows it, so it can take SentencePiece's leading space away."""
+_OVERRIDE_FIELDS = {
+    bool: ("BOOL", "val_bool"),
+    int: ("INT", "val_i64"),
+    float: ("FLOAT", "val_f64"),
+    str: ("STR", "val_str"),
+}
 
 Overrides = tuple[tuple[str, Any], ...]
 
@@ -44,8 +52,8 @@ class LlamaVocabulary:
         api, vocab = self._api, self._vocab
         added = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_USER_DEFINED | api.LLAMA_TOKEN_ATTR_UNKNOWN
         controls = []
-        for number in range(self.size):
-            if (flags := api.llama_vocab_get_attr(vocab, number)) & added:
+        for number, flags in enumerate(self._flags):
+            if flags & added:
                 text = api.llama_vocab_get_text(vocab, number).decode(errors="replace")
                 lstrip = _WHITESPACE if flags & api.LLAMA_TOKEN_ATTR_LSTRIP else ""
                 rstrip = _WHITESPACE if flags & api.LLAMA_TOKEN_ATTR_RSTRIP else ""
@@ -85,22 +93,35 @@ class LlamaVocabulary:
     @cached_property
     def _vocab(self) -> Any:
         path, overrides = self._key
-        read_gguf(path)  # A broken header gets its reason from here, where llama.cpp gives none.
+        check_vocabulary(path)
+        api = self._api
+        settings = api.llama_model_default_params()
+        settings.vocab_only = True
+        settings.kv_overrides = _override_array(api, overrides)
+        # A `Llama` would also compile the file's templates, print a warning, and silence every thread's output.
         logger = logging.getLogger("llama-cpp-python")
-        level = logger.level  # `verbose` sets this for the whole process.
+        level = logger.level
+        logger.setLevel(logging.CRITICAL + 1)
         try:
-            llama = self._api.Llama(str(path), vocab_only=True, kv_overrides=dict(overrides) or None, verbose=False)
-        except LoadError:
-            raise
-        except Exception as error:  # It also compiles the file's templates, and lets their errors through.
-            raise LoadError(f"llama.cpp cannot read the vocabulary of {path}: {error}") from error
+            model = api.llama_model_load_from_file(os.fsencode(path), settings)
         finally:
             logger.setLevel(level)
-        # Two threads may both get here. The first model is kept, so that no pointer into it ever dangles.
-        vocab = self._api.llama_model_get_vocab(vars(self).setdefault("_llama", llama).model)
-        if self._api.llama_vocab_type(vocab) == self._api.LLAMA_VOCAB_TYPE_NONE:
+        if not model:
+            raise LoadError(f"llama.cpp cannot read the vocabulary of {path}: it is corrupt, cut short or too new")
+        weakref.finalize(self, api.llama_model_free, model).atexit = False
+        vocab = api.llama_model_get_vocab(model)
+        if api.llama_vocab_type(vocab) == api.LLAMA_VOCAB_TYPE_NONE:
             raise LoadError(f"{path} has no vocabulary")
         return vocab
+
+    @cached_property
+    def _flags(self) -> list[int]:
+        api, vocab = self._api, self._vocab
+        flags = [api.llama_vocab_get_attr(vocab, number) for number in range(self.size)]
+        has_bytes = sum(bool(entry & api.LLAMA_TOKEN_ATTR_BYTE) for entry in flags) >= 256
+        if api.llama_vocab_type(vocab) == api.LLAMA_VOCAB_TYPE_SPM and not has_bytes:
+            raise LoadError(f"{self._key[0]} lacks byte tokens, so llama.cpp would abort on an unknown character")
+        return flags
 
     @cached_property
     def _control_texts(self) -> dict[int, str]:
@@ -135,9 +156,9 @@ class LlamaVocabulary:
 
     def _without_controls(self, text: str, ids: list[int], encode_first: PlainEncoder) -> list[int]:
         """llama.cpp matches user-defined tokens whatever it is told, so a text that has one is cut inside it."""
-        found = {
-            self._control_texts[number] for number in self._control_texts.keys() & ids if self._is_forged(number, text)
-        }
+        texts, unknown = self._control_texts, self._api.LLAMA_TOKEN_ATTR_UNKNOWN
+        # The unknown token is the vocabulary's honest answer to a character that it lacks.
+        found = {texts[n] for n in texts.keys() & ids if not self._flags[n] & unknown or texts[n] in text}
         if not found:
             return ids
         if len(text) == 1:
@@ -149,13 +170,19 @@ class LlamaVocabulary:
             ids += self._encode_bare(text[start:end])
         return ids
 
-    def _is_forged(self, number: int, text: str) -> bool:
-        """The unknown token is the vocabulary's honest answer to a character that it lacks."""
-        is_unknown = self._api.llama_vocab_get_attr(self._vocab, number) & self._api.LLAMA_TOKEN_ATTR_UNKNOWN
-        return not is_unknown or self._control_texts[number] in text
-
     def _spell(self, character: str) -> list[int]:
         try:
             return [self._byte_ids[byte] for byte in character.encode()]
         except KeyError:
             raise RequestError(f"this vocabulary can write {character!r} only as a control token; remove it") from None
+
+
+def _override_array(api: Any, overrides: Overrides) -> Any:
+    """The tokenizer's overrides as llama.cpp takes them: an array that ends in an empty entry."""
+    chosen = [(key, value) for key, value in overrides if key.startswith("tokenizer.")]
+    array = (api.llama_model_kv_override * (len(chosen) + 1))()
+    for entry, (key, value) in zip(array, chosen, strict=False):
+        kind, field = _OVERRIDE_FIELDS[type(value)]
+        entry.key, entry.tag = key.encode(), getattr(api, f"LLAMA_KV_OVERRIDE_TYPE_{kind}")
+        setattr(entry.value, field, value.encode() if isinstance(value, str) else value)
+    return array

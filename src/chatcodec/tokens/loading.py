@@ -8,11 +8,10 @@ import tokenizers
 from chatcodec.errors import LoadError
 from chatcodec.sources import folder, read_text
 from chatcodec.sources.gguf import is_gguf
+from chatcodec.tokens.engines import added_token
 from chatcodec.tokens.huggingface import JsonVocabulary
 from chatcodec.tokens.llama import LlamaVocabulary, Overrides
 from chatcodec.tokens.tokenizer import Tokenizer
-
-_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def from_path(path: Path) -> Tokenizer:
@@ -28,7 +27,7 @@ def from_path(path: Path) -> Tokenizer:
     try:
         backend = tokenizers.Tokenizer.from_str(text)
     except BaseException as error:
-        if not is_library_fault(error):
+        if not _is_library_fault(error):
             raise
         raise LoadError(f"{file} is not a tokenizer: {' '.join(str(error).split()):.200}") from None
     config = folder.read_config(home / folder.CONFIG)
@@ -37,7 +36,7 @@ def from_path(path: Path) -> Tokenizer:
     return from_backend(backend, named.get("bos_token"), named.get("eos_token"), folder.generation_end_ids(home))
 
 
-def is_library_fault(error: BaseException) -> bool:
+def _is_library_fault(error: BaseException) -> bool:
     """`tokenizers` raises a bare Exception, or a Rust panic, whose class cannot be imported."""
     return isinstance(error, Exception) or type(error).__name__ == "PanicException"
 
@@ -59,12 +58,7 @@ def from_backend(backend: tokenizers.Tokenizer, bos: str | None, eos: str | None
 
 def _add_configured_tokens(backend: tokenizers.Tokenizer, config: dict[str, Any]) -> None:
     """Some models list tokens, or their flags, in their configuration alone. transformers adds these on loading."""
-    backend.add_tokens(
-        [
-            tokenizers.AddedToken(entry["content"], **{flag: bool(entry[flag]) for flag in _FLAGS if flag in entry})
-            for _, entry in sorted(folder.added_tokens(config).items())
-        ]
-    )
+    backend.add_tokens([added_token(entry) for _, entry in sorted(folder.added_tokens(config).items())])
     extra = config.get("extra_special_tokens") or config.get("additional_special_tokens")
     texts = [*folder.named_tokens(config).values(), *map(folder.token_text, extra if isinstance(extra, list) else ())]
     present = {token.content for token in backend.get_added_tokens_decoder().values()}

@@ -1,6 +1,7 @@
 """Splits a prompt at the control tokens that lie wholly in the template's own text, and nowhere else."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from chatcodec.tokens.cache import TextCache
 from chatcodec.tokens.vocabulary import AFTER_TOKEN, JOINED_LEFT, JOINED_RIGHT, Control
 
 _CACHE_BYTES = 4 << 20
-_WORD = re.compile(r"\w")
+_WORD_CATEGORIES = ("L", "M", "Nd", "Nl", "Pc")
 
 _Layout = tuple[str, tuple[tuple[Control, str], ...]]
 """The text before the first control token, then each token with the text that follows it."""
@@ -103,7 +104,10 @@ def fit(
         start = end - len(piece)
         if control:
             edges |= JOINED_RIGHT if control.normalized else 0
-            piece = (piece[:-1] if control.spaced else piece).rstrip(control.lstrip)
+            if control.spaced and len(piece) == 1 and not edges & JOINED_LEFT:
+                edges |= JOINED_LEFT  # The token takes this space, and the piece's own prefix is what remains.
+            else:
+                piece = (piece[:-1] if control.spaced else piece).rstrip(control.lstrip)
             at = end + len(control.text)
         fitted.append((start, piece, edges, end, control))
         piece, before = following, control
@@ -113,4 +117,9 @@ def fit(
 def _is_text(control: Control, left: str, right: str) -> bool:
     if control.spaced and left not in ("", " ", "▁"):
         return True
-    return control.single_word and _WORD.search(left + right) is not None
+    return control.single_word and any(map(_is_in_word, left + right))
+
+
+def _is_in_word(character: str) -> bool:
+    """Unicode's definition, which unlike Python's takes in marks and joiners and leaves out fractions."""
+    return unicodedata.category(character).startswith(_WORD_CATEGORIES) or character in "\u200c\u200d"

@@ -4,7 +4,6 @@ A prompt is split at the template's control tokens, and each piece between them 
 ordinary text gets the tokenizer's own ids, and a piece that an earlier turn already had comes from a cache.
 """
 
-import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -168,16 +167,17 @@ class Tokenizer:
         tokens = list(map(self._table.__getitem__, ids))
         spelled, data = b"".join(tokens), piece.encode()
         spans = zip([0, *cuts], cuts, strict=False)
-        if spelled == data:
+        if spelled in (data, b" " + data):
             steps = [len(piece[start:end].encode()) for start, end in spans]
+            steps[0] += len(spelled) - len(data)
         else:
-            # A prefix, a normalizer or a dropped byte came between, so measure what each stretch adds to its context.
+            # A normalizer or a dropped byte came between, so measure what each stretch adds to its context.
             encode, table = self._vocabulary.encoder(edges | JOINED_RIGHT), self._table
             steps = []
             for start, end in spans:
                 anchor = max(start - _CONTEXT, 0)
                 sizes = [sum(len(table[token]) for token in encode(piece[anchor:stop])) for stop in (end, start)]
-                steps.append(max(operator.sub(*sizes), 0))
+                steps.append(max(sizes[0] - sizes[1], 0))
         bounds = [0, *accumulate(map(len, tokens))]
         return [(bisect_right(bounds, at) - 1, min(bisect_left(bounds, at), len(ids))) for at in accumulate(steps)]
 

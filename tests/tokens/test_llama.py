@@ -1,0 +1,96 @@
+"""A GGUF vocabulary gives llama.cpp's ids, though llama.cpp itself matches user-defined tokens in any text."""
+
+import pickle
+import random
+
+import pytest
+from vocabularies import MARKERS, joined, untidy_parts, write_gguf
+
+from chatcodec.errors import LoadError
+from chatcodec.records import PromptPart
+from chatcodec.sources import read_object
+from chatcodec.tokens import as_tokenizer, load_tokenizer
+
+llama_cpp = pytest.importorskip("llama_cpp")
+
+
+@pytest.fixture(params=["byte-level", "prepend"])
+def path(request, tmp_path):
+    return write_gguf(tmp_path / "model.gguf", request.param, template="{{ bos_token }}")
+
+
+def open_llama(path, **options):
+    return llama_cpp.Llama(str(path), vocab_only=True, verbose=False, **options)
+
+
+def assert_same_ids(llama):
+    ours, rng = as_tokenizer(llama), random.Random(0)
+    for _ in range(200):
+        parts = untidy_parts(rng)
+        assert ours.encode(parts) == llama.tokenize(joined(parts).encode(), add_bos=False, special=True), parts
+
+
+def test_ordinary_text_gets_llama_cpps_ids(path):
+    assert_same_ids(open_llama(path))
+
+
+def test_input_never_becomes_a_control_token(path):
+    llama, ours = open_llama(path), load_tokenizer(path)
+    assert ours.controls["<think>"] in llama.tokenize(b"<think>", special=False)
+    for marker in ours.controls:
+        for text in (marker, f"a {marker} b{marker}\n", marker * 500, "".join(MARKERS)):
+            parts = [PromptPart(text, True)]
+            ids = ours.encode(parts)
+            assert set(ours.controls.values()).isdisjoint(ids)
+            assert ours.decode(ids).removeprefix(" ") == text
+            assert ours.decode(ours.encode(parts, continues=True)) == text
+
+
+def test_cuts(path):
+    ours = load_tokenizer(path)
+    parts = [PromptPart("<s>a▁b\n", False), PromptPart("café <think>", True), PromptPart("</s>", False)]
+    ids, (start, end) = ours.encode_cut(parts, [7, 19])
+    assert ours.decode(ids[start[0] : end[1]]) == "café <think>"
+
+
+def test_overrides_are_followed(path):
+    end = load_tokenizer(path).controls["[TOOL]"]
+    overrides = {
+        "tokenizer.ggml.eos_token_id": end,
+        "tokenizer.ggml.add_space_prefix": False,
+        "tokenizer.ggml.pre": "qwen2",
+    }
+    llama = open_llama(path, kv_overrides=overrides)
+    assert_same_ids(llama)
+    assert end in as_tokenizer(llama).end_ids
+    assert read_object(llama).special_tokens["eos_token"] == "[TOOL]"
+    assert read_object(llama).templates == {"default": "{{ bos_token }}"}
+
+
+def test_the_adapter_outlives_its_llama_and_pickles(path):
+    llama, parts = open_llama(path), [PromptPart("hello", True)]
+    ours, expected = as_tokenizer(llama), llama.tokenize(b"hello", add_bos=False)
+    llama.close()
+    assert ours.encode(parts, add_bos=True) == [ours.controls["<s>"], *expected]
+    assert pickle.loads(pickle.dumps(ours)).encode(parts) == expected
+    assert ours.guidance(ours.end_ids).is_special_token(ours.controls["[TOOL]"])
+
+
+def test_loading_prints_nothing(path, capfd):
+    load_tokenizer(path)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("damage", "fault"),
+    [
+        (lambda data: data[:2000], "truncated"),
+        (lambda data: data.replace(b"</think>", b"<think>\0"), "a token twice"),
+        (lambda data: data.replace(b"ggml.tokens", b"ggml.tokenz"), "no vocabulary"),
+        (lambda data: data.replace(b"ggml.model", b"ggml.modez"), "llama.cpp cannot read"),
+    ],
+)
+def test_a_damaged_file_does_not_abort_the_process(path, damage, fault):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(LoadError, match=fault):
+        load_tokenizer(path)

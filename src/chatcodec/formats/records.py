@@ -21,7 +21,7 @@ SLOTS = ("name", "id", "index", "args", "object", "key", "value")
 JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 
 _SLOT = re.compile(r"\{(" + "|".join(SLOTS) + r")\}")
-_MARKER = re.compile(r"\][^\s\w\[\]]+\][\w.:-]+\[[^\s\w\[\]]+\[|<[^<>\n]+>|\[[^\s\[\]{}]+[\[\]]|\][^\s\[\]]+\]")
+_MARKER = re.compile(r"(\][^\s\w\[\]]+\][\w.:-]+\[[^\s\w\[\]]+\[|<[^<>\n]+>|\[[^\s\[\]{}]+[\[\]]|\][^\s\[\]]+\])")
 _NAMESPACE = re.compile(r"｜[^｜\s<>]+｜")
 
 
@@ -38,6 +38,11 @@ def fill(pattern: str, **slots: str) -> str:
 def markers_in(literal: str) -> list[str]:
     """The pieces of a literal that are shaped like a control token. This is a guess: only a vocabulary can tell."""
     return _MARKER.findall(literal)
+
+
+def atoms(literal: str) -> list[str]:
+    """The markers and words of a literal. A model may put any whitespace between them, or none."""
+    return [atom for piece in _MARKER.split(literal) for atom in piece.split()]
 
 
 class _Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, cache_hash=True):

@@ -1,0 +1,306 @@
+"""A turn's calls: telling their start from prose, reading them, and going on after a broken one.
+
+A call that is broken or cut goes into the message raw. An opener that no call follows is left to be text.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from chatcodec.formats.records import fill
+from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Cut, Reading
+from chatcodec.parsing.matching import MORE, NO, REACH, exactly, first_of, odd_ones, skip_space
+from chatcodec.parsing.message import Draft, Message
+from chatcodec.parsing.objects import NotACall, ObjectReader
+from chatcodec.parsing.pairs import PairReader, starts_pair
+from chatcodec.parsing.schema import Schema
+from chatcodec.parsing.syntax import CallSyntax, Shape, Start
+from chatcodec.parsing.values import ValueReader
+from chatcodec.records import Tool
+
+_OBJECT_START = re.compile(rf"""\{{\s{{0,{REACH}}}(["']|\Z)""").match
+
+
+class CallReader:
+    def __init__(
+        self, syntax: CallSyntax, cursor: Cursor, message: Message, tools: Mapping[str, Tool], nesting: int
+    ) -> None:
+        self._syntax = syntax
+        self._cursor = cursor
+        self._message = message
+        self._tools = tools
+        pairs = syntax.pairs
+        self._values = ValueReader(cursor, nesting, pairs.quote if pairs and not pairs.python_quotes else None)
+        self._odd: Sequence[str] | None = None
+        self._schemas: dict[str, Schema] = {}
+        self._shape = syntax.shapes[0]
+        self._slots: dict[str, str] = {}
+        self._name = ""
+        """The name that the last head held, even if that head failed."""
+        self.stopped = False
+        """A cut call had a stop at its end."""
+
+    def opens(self, start: Start, text: str, at: int) -> int:
+        """Match the section opener, which may be empty, if calls are meant to follow it."""
+        end = start.section.match(text, at)
+        if end < 0:
+            return end
+        head = self._head(start.shapes, text, end)
+        offered = self._name in self._tools
+        if start.plain:
+            if head == MORE:
+                return end if self._cursor.final and offered and not text.endswith(self._name) else MORE
+            return end if head >= 0 and (offered or not self._name) else NO
+        if head >= 0:
+            return end
+        if head == MORE and not self._cursor.final:
+            return MORE
+        lead = start.shapes[0].head.lead
+        if offered or (start.telling and lead.match(text, end) >= 0):
+            return end
+        if head == MORE:
+            return MORE if any(name.startswith(self._name) for name in self._tools) else NO
+        if not self._syntax.sectioned:
+            return NO
+        closed = first_of(self._syntax.section_closers, text, end)
+        if closed != NO:
+            return min(closed, end)
+        return self._after_noise(text, end)
+
+    def _after_noise(self, text: str, at: int) -> int:
+        """Stray words after a section opener do not make it prose, if a marked call comes soon after them."""
+        if not self._syntax.leads:
+            return NO
+        if any(text.find(lead.text, at, at + REACH) >= 0 for lead in self._syntax.leads):
+            return at
+        return NO if self._cursor.final or len(text) >= at + REACH else MORE
+
+    def _head(self, shapes: list[Shape], text: str, at: int) -> int:
+        """Match a call up to its body, and keep the shape and the slots."""
+        if self._odd is None:
+            self._odd = odd_ones(self._tools)
+        self._name = ""
+        result = NO
+        for shape in shapes:
+            slots: dict[str, str] = {}
+            end = shape.head.match(text, at, slots, self._odd)
+            self._name = self._name or slots.get("name", "")
+            if end >= 0 and (shape.body == "object" or (shape.body and shape.head.ends_in_slot)):
+                body = self._body_starts(shape, text, skip_space(text, end))
+                end = end if body >= 0 else body
+            if end >= 0:
+                self._shape, self._slots, self._name = shape, slots, slots.get("name", "")
+                return end
+            if end == MORE and not self._cursor.final:
+                return MORE
+            result = min(result, end)
+        return result
+
+    def _body_starts(self, shape: Shape, text: str, at: int) -> int:
+        if shape.body == "object" and at < len(text):
+            found = _OBJECT_START(text, at)
+            return NO if not found else at if found[1] else MORE
+        if pairs := self._syntax.pairs:
+            return first_of((shape.tail.lead.match, partial(starts_pair, pairs.shapes)), text, at)
+        return exactly("{", text, at)
+
+    def read(self, start: Start, inside: int) -> Reading[bool]:
+        """Read the calls that `opens` found. False, with the cursor back where it was, if they are text after all."""
+        cursor, message = self._cursor, self._message
+        origin, earlier = cursor.position, len(message.calls) + len(message.invalid)
+        cursor.exact = not cursor.is_spelled(cursor.at, inside)
+        cursor.at = inside
+        # With no marker around them, calls are known to be calls only when their section closes.
+        together = start.plain and bool(self._syntax.section_closers)
+        since, first = origin, True
+        try:
+            while True:
+                try:
+                    if first and self._syntax.sectioned and not start.plain and not (yield from self._goes_on(True)):
+                        break
+                    yield from self._call(start.plain)
+                    if not together:
+                        message.accept()
+                        since = cursor.position
+                    if not (yield from self._goes_on(together)):
+                        break
+                except Broken as fault:
+                    yield from self._recover(since, fault)
+                    since = cursor.position
+                    if isinstance(fault, Cut) or not (yield from self._resumes()):
+                        break
+                first = False
+        except NotACall:
+            if message.drafts:
+                yield from self._recover(since, Broken("the list of calls holds something that is no call"))
+            else:
+                cursor.rewind(since)
+                return len(message.calls) + len(message.invalid) > earlier
+        finally:
+            cursor.exact = True
+        message.accept()
+        return True
+
+    def _goes_on(self, unclosed: bool) -> Reading[bool]:
+        """Pass what lies between two calls, or the section's closer. Whether a call is next.
+
+        With `unclosed`, the output must not end here.
+        """
+        cursor, syntax = self._cursor, self._syntax
+        while True:
+            text, at = cursor.text, cursor.at
+            closed = first_of(syntax.section_closers, text, at)
+            if closed >= 0:
+                cursor.at = closed
+                return False
+            separated = syntax.separator.match(text, at)
+            if not syntax.sectioned and not (syntax.plain_separator and separated != NO):
+                return False
+            beyond = skip_space(text, max(at, separated))
+            head = self._head(syntax.shapes, text, beyond)
+            if MORE in (closed, separated, head) and not cursor.final:
+                yield EAGER
+            elif head >= 0 and (syntax.sectioned or not self._name or self._name in self._tools):
+                cursor.at = beyond
+                return True
+            elif not syntax.sectioned:
+                return False
+            elif (stop := first_of(syntax.stops, text, at)) == MORE and not cursor.final:
+                yield EAGER
+            elif unclosed and (head == MORE or stop >= 0):
+                raise Cut
+            elif stop >= 0 or not (syntax.section_closers or head == MORE):
+                return False
+            elif beyond == len(text) or (closed == MORE and head == NO):
+                cursor.at = len(text)
+                return False
+            else:
+                raise Cut if head == MORE else Broken("the calls have stray text among them")
+
+    def _resumes(self) -> Reading[bool]:
+        """After a fault: whether the section goes on with a call. Its closer is passed."""
+        cursor, syntax = self._cursor, self._syntax
+        while syntax.sectioned:
+            text, at = cursor.text, cursor.at
+            closed = first_of(syntax.section_closers, text, at)
+            if closed >= 0:
+                cursor.at = closed
+                break
+            separated = syntax.separator.match(text, at)
+            lead = first_of((lead.match for lead in syntax.leads), text, max(at, separated))
+            if lead >= 0:
+                cursor.at = max(at, separated)
+                return True
+            if cursor.final or MORE not in (closed, lead, separated):
+                break
+            yield EAGER
+        return False
+
+    def _call(self, plain: bool) -> Reading[None]:
+        cursor, syntax, message = self._cursor, self._syntax, self._message
+        end = yield from cursor.settle(partial(self._head, syntax.shapes))
+        if end == NO:
+            leads = (shape.head.lead.match(cursor.text, cursor.at) for shape in syntax.shapes)
+            cursor.at = max(cursor.at, *leads)
+            raise Broken("the call does not start as this model's calls do")
+        shape, slots = self._shape, self._slots
+        if plain and slots.get("name", "") not in self._tools and "name" in slots:
+            raise NotACall
+        cursor.exact = cursor.exact and not cursor.is_spelled(cursor.at, end)
+        cursor.at = end
+        draft = Draft(message)
+        draft.name, draft.id = slots.get("name", ""), self._id(slots)
+        if not message.partial_calls and (not plain or draft.name):
+            cursor.patience, cursor.closer = shape.patience, shape.closer
+        try:
+            if shape.body == "object":
+                offered = self._tools if plain and not draft.name else None
+                yield from ObjectReader(syntax, cursor, self._values, message, draft, offered, shape).read()
+            else:
+                message.begin(draft, shape.id_follows)
+                yield from self._arguments(shape, draft)
+            end = yield from cursor.settle(lambda text, at: self._tail(shape, slots, text, at))
+        finally:
+            cursor.patience, cursor.closer = EAGER, ""
+        if end == NO:
+            raise Broken("the call is not closed after its arguments")
+        cursor.at = end
+        draft.id = draft.id or self._slots.get("id", "")
+
+    def _tail(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
+        self._slots = dict(slots)
+        end = shape.tail.match(text, at, self._slots)
+        return len(text) if end == MORE and shape.tail.ends_in_slot and self._cursor.final else end
+
+    def _id(self, slots: dict[str, str]) -> str:
+        pattern = self._syntax.record.id
+        return fill(pattern, **slots) if pattern and "index" in slots else slots.get("id", "")
+
+    def _arguments(self, shape: Shape, draft: Draft) -> Reading[None]:
+        cursor, pairs = self._cursor, self._syntax.pairs
+        if shape.body is None:
+            draft.write("{}")
+        elif pairs:
+            if draft.name not in self._schemas:
+                tool = self._tools.get(draft.name)
+                self._schemas[draft.name] = Schema([tool and tool.parameters], tool and tool.parameters)
+            slots = self._slots
+            tail = partial(self._ends_pairs, shape, slots) if shape.tail.lead.text else None
+            last = partial(self._ends_output, shape, slots) if tail and not shape.weak_tail else None
+            schema = self._schemas[draft.name]
+            yield from PairReader(pairs, cursor, self._values, schema, tail, last, self._values.nesting).read(draft)
+        elif (yield from cursor.next_character()) == "{":
+            yield from self._values.container(draft)
+        else:
+            raise Broken("the arguments are not a JSON object")
+
+    def _ends_pairs(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
+        """The call's tail. A mere bracket may be part of a value, so what follows it must fit too."""
+        syntax = self._syntax
+        end = self._tail(shape, slots, text, at)
+        if end < 0 or not shape.weak_tail or not syntax.section_closers:
+            return end
+        beyond = first_of((*syntax.section_closers, self._another_call), text, end)
+        return end if beyond >= 0 or (beyond == MORE and self._cursor.final and text[end:].strip()) else beyond
+
+    def _another_call(self, text: str, at: int) -> int:
+        at = self._syntax.separator.match(text, at)
+        return at if at < 0 else self._syntax.shapes[-1].head.match(text, at, {}, self._odd or ())
+
+    def _ends_output(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
+        """The call's tail, with nothing after it but the section's closer and a stop."""
+        end = self._tail(shape, slots, text, at)
+        if end < 0:
+            return end
+        for optional in (self._syntax.section_closers, self._syntax.stops):
+            beyond = first_of(optional, text, end)
+            if beyond == MORE and not self._cursor.final:
+                return MORE
+            end = max(end, beyond)
+        return NO if skip_space(text, end) < len(text) else end if self._cursor.final else MORE
+
+    def _recover(self, since: int, fault: Broken) -> Reading[None]:
+        """Set the broken call aside, up to its closer or to the next thing that is surely not part of it."""
+        cursor, syntax = self._cursor, self._syntax
+        self._message.drafts.clear()
+        closers = [literal.match for literal in syntax.call_closers]
+        landmarks = [literal.match for literal in syntax.landmarks]
+        if isinstance(fault, Cut):
+            cursor.at = len(cursor.text)
+        while cursor.at < len(cursor.text) or not cursor.final:
+            text = cursor.text
+            at = cursor.at = syntax.recovery.find(text, cursor.at)
+            closed, marked = first_of(closers, text, at), first_of(landmarks, text, at)
+            if (at == len(text) or MORE in (closed, marked)) and not cursor.final:
+                yield EAGER
+            elif closed >= 0:
+                cursor.at = closed
+                break
+            elif marked >= 0 and cursor.position > since:
+                break
+            else:
+                cursor.at = min(at + 1, len(text))
+        raw = cursor.since(since).strip()
+        if isinstance(fault, Cut) and (stop := next(filter(raw.endswith, syntax.stop_texts), None)):
+            raw, self.stopped = raw.removesuffix(stop), True
+        self._message.reject(raw, str(fault))

@@ -1,0 +1,129 @@
+"""The parser's place in the output, and how it waits for more.
+
+The readers are generators. One that runs out of text yields a `Wait`, and is resumed when a chunk comes that matters.
+The text before the cursor is never scanned again, unless a reader rewinds.
+"""
+
+import re
+from collections.abc import Generator
+from typing import NamedTuple, TypeVar
+
+from chatcodec.parsing.matching import MORE, Matcher, Wake
+
+ARGUMENTS = "arguments"
+
+
+class Wait(NamedTuple):
+    """Chunks that do not `wake` the reader pile up, or, given a `field`, go straight out as that and onto `parts`."""
+
+    wake: Wake
+    field: str | None = None
+    parts: list[str] | None = None
+
+
+T = TypeVar("T")
+Reading = Generator[Wait, None, T]
+
+EAGER = Wait(len)
+_SPACES = re.compile(r"\s*").match
+
+
+class Broken(Exception):
+    """The call cannot be read. The cursor is at the fault."""
+
+
+class Cut(Broken):
+    """The output ends inside the call."""
+
+    def __init__(self) -> None:
+        super().__init__("the output ends before the call does")
+
+
+class Cursor:
+    """`text[at:]` is unread. `final` says that no more will come."""
+
+    def __init__(self, text: str = "", final: bool = False) -> None:
+        self.text = text
+        self.at = 0
+        self.final = final
+        self.patience = EAGER
+        """Inside a call that is sent whole, nothing matters until `closer` may have come."""
+        self.closer = ""
+        self.controls: re.Pattern[str] | None = None
+        """With token ids as input: the control tokens that occur in the Format's literals."""
+        self.real: set[int] = set()
+        """The positions where such a token was fed, as opposed to its text."""
+        self.prefilled = 0
+        """How much of the text is the prompt's, whose markers count as real."""
+        self.exact = True
+        """Whether only a real control token can close the present block or value."""
+        self._past: list[str] = []
+        self._base = 0
+
+    @property
+    def position(self) -> int:
+        """The cursor, counted from the start of the output."""
+        return self._base + self.at
+
+    def extend(self, more: str, read: int, control: int) -> None:
+        """Add text. Its first `read` characters have been dealt with; its last `control` ones are a control token."""
+        text, at = self.text + more, self.at + read
+        if control:
+            self.real.add(self._base + len(text) - control)
+        if at:
+            self._past.append(text[:at])
+            self._base += at
+        self.text, self.at = text[at:], 0
+
+    def rewind(self, position: int) -> None:
+        pieces = [self.text]
+        while self._base > position:
+            pieces.append(self._past.pop())
+            self._base -= len(pieces[-1])
+        self.text = "".join(reversed(pieces))
+        self.at = position - self._base
+
+    def since(self, position: int) -> str:
+        """The text from there to the cursor."""
+        end = self.position
+        self.rewind(position)
+        return self.take(end - self._base)
+
+    def take(self, end: int) -> str:
+        piece = self.text[self.at : end]
+        self.at = end
+        return piece
+
+    def preceding(self, at: int) -> str:
+        """The character before `text[at]`."""
+        return self.text[at - 1] if at else self._past[-1][-1] if self._past else ""
+
+    def is_spelled(self, start: int, end: int) -> bool:
+        """Whether `text[start:end]` holds the text of a control token that came as ordinary tokens."""
+        if self.controls is None:
+            return False
+        positions = (self._base + hit.start() for hit in self.controls.finditer(self.text, start, end))
+        return any(position not in self.real and position >= self.prefilled for position in positions)
+
+    def wait(self) -> Wait:
+        """What to yield when the text has run out inside a call."""
+        if self.final:
+            raise Cut
+        return EAGER if self.text.find(self.closer, self.at) >= 0 else self.patience
+
+    def settle(self, matcher: Matcher) -> Reading[int]:
+        """Wait until the matcher knows. The cursor stays."""
+        while (end := matcher(self.text, self.at)) == MORE:
+            yield self.wait()
+        return end
+
+    def next_character(self) -> Reading[str]:
+        """Pass any whitespace, and show what follows."""
+        while True:
+            self.skip_space()
+            if self.at < len(self.text):
+                return self.text[self.at]
+            yield self.wait()
+
+    def skip_space(self) -> str:
+        return self.take(_SPACES(self.text, self.at).end())  # type: ignore[union-attr]

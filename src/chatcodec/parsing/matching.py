@@ -1,0 +1,162 @@
+"""Literals and patterns matched against text that may not all be there yet.
+
+A match gives the position after it, `NO`, or `MORE` if the text ends before that is known. More text never changes
+a position or a `NO`, which is why any chunking gives the same result. No match looks further than a fixed distance.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from chatcodec.formats.records import atoms, split
+
+NO = -1
+MORE = -2
+REACH = 256
+"""The longest name, key or run of whitespace inside a marker."""
+
+Matcher = Callable[[str, int], int]
+Wake = Callable[[str], object]
+"""Gives None for a chunk that cannot matter to the parser in its present state."""
+
+_SPACE = re.compile(rf"\s{{0,{REACH}}}").match
+_ODD = re.compile(r"[^\w.-]").search
+_NOT_IN_NAMES = "<>\"'(){}[],=&`"
+
+
+def skip_space(text: str, at: int) -> int:
+    """The position after the whitespace here."""
+    return _SPACE(text, at).end() if text[at : at + 1].isspace() else at  # type: ignore[union-attr]
+
+
+def exactly(literal: str, text: str, at: int) -> int:
+    """Match these very characters."""
+    if text.startswith(literal, at):
+        return at + len(literal)
+    return MORE if len(text) - at < len(literal) and literal.startswith(text[at:]) else NO
+
+
+def first_of(matchers: Iterable[Matcher], text: str, at: int) -> int:
+    """Match any of these, without waiting on one that another has beaten."""
+    result = NO
+    for matcher in matchers:
+        end = matcher(text, at)
+        if end >= 0:
+            return end
+        result = min(result, end)
+    return result
+
+
+def odd_ones(names: Collection[str]) -> Sequence[str]:
+    """The names that a slot could not find the end of unaided, longest first."""
+    return sorted(filter(_ODD, names), key=len, reverse=True) if _ODD("".join(names)) else ()
+
+
+class Literal:
+    """A literal, with any whitespace before and between its atoms. Whitespace after it is not taken."""
+
+    __slots__ = ("atoms", "padding", "text", "whole_word")
+
+    def __init__(self, literal: str) -> None:
+        self.text = literal.strip()
+        self.atoms = atoms(literal)
+        self.padding = literal[len(literal.rstrip()) :]
+        # The opener `>>>all\n` must not match the start of a call to `allocate`.
+        self.whole_word = bool(self.padding) and self.text[-1:].isalnum()
+
+    def match(self, text: str, at: int) -> int:
+        if text.startswith(self.text, at):
+            at += len(self.text)
+        else:
+            for atom in self.atoms:
+                at = exactly(atom, text, skip_space(text, at))
+                if at < 0:
+                    return at
+        if self.whole_word:
+            return MORE if at == len(text) else at if text[at].isspace() or text[at] == "<" else NO
+        return at
+
+
+class Pattern:
+    """Literals with short slots between them: names, ids, indexes and keys."""
+
+    __slots__ = ("ends_in_slot", "lead", "steps")
+
+    def __init__(self, pattern: str, spaced_keys: bool = True) -> None:
+        pieces = split(pattern)
+        self.lead = Literal(pieces[0])
+        self.ends_in_slot = len(pieces) > 1 and not pieces[-1].strip()
+        self.steps = [
+            (slot, _slot_run(slot, before, after, spaced_keys), Literal(after))
+            for before, slot, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False)
+        ]
+
+    def match(self, text: str, at: int, slots: dict[str, str], odd: Sequence[str] = ()) -> int:
+        """Fills `slots` as far as it gets. A slot that is filled already must hold the same text."""
+        at = self.lead.match(text, at)
+        for slot, run, literal in self.steps:
+            if at < 0:
+                break
+            start = skip_space(text, at)
+            if slot in slots:
+                at = exactly(slots[slot], text, start)
+            else:
+                at = _known(odd, text, start) if odd and slot in ("name", "key") else NO
+                if at == NO:
+                    found = run(text, start)
+                    at = found.end() if found else MORE if start == len(text) else NO
+                if at >= 0:
+                    slots[slot] = text[start:at].rstrip()
+                    if at == len(text):
+                        return MORE
+            if at >= 0:
+                at = literal.match(text, at)
+        return at
+
+
+def _slot_run(slot: str, before: str, after: str, spaced_keys: bool) -> Callable[[str, int], re.Match[str] | None]:
+    ends = after.strip()[:1]
+    stop = "" if ends.isalnum() else re.escape(ends)
+    if slot == "index":
+        allowed = "[0-9]"
+    elif slot == "key" and before.strip():
+        allowed = rf"(?!/)[^\n<{stop}]" if before.endswith("<") else rf"[^\n{stop}]"
+    elif slot == "key" and spaced_keys:
+        allowed = rf"[^\n,(){{}}\[\]{stop}]"
+    else:
+        allowed = rf"[^\s{re.escape(_NOT_IN_NAMES)}{stop}]"
+    return re.compile(rf"{allowed}{{1,{REACH}}}").match
+
+
+def _known(names: Sequence[str], text: str, at: int) -> int:
+    for name in names:
+        end = exactly(name, text, at)
+        if end == MORE or end == len(text):
+            return MORE
+        if end >= 0 and _ODD(text[end]):
+            return end
+    return NO
+
+
+class Search:
+    """Finds where one of some atoms starts, or may start once more text comes."""
+
+    __slots__ = ("_beginning", "_longest", "_prefixes", "_whole", "initials")
+
+    def __init__(self, targets: Iterable[str]) -> None:
+        ordered = sorted(set(filter(None, targets)))
+        self.initials = re.escape("".join(sorted({target[0] for target in ordered})))
+        self._whole = re.compile("|".join(map(re.escape, ordered)) or "(?!)").search
+        self._beginning = re.compile(f"[{self.initials}]" if ordered else "(?!)").search
+        self._prefixes = {target[:length] for target in ordered for length in range(1, len(target))}
+        self._longest = max(map(len, ordered), default=0)
+
+    def find(self, text: str, at: int) -> int:
+        """The first such position, or the length of the text."""
+        whole = self._whole(text, at)
+        end = whole.start() if whole else len(text)
+        at = max(at, len(text) - self._longest)
+        while at < end and (found := self._beginning(text, at, end)):
+            at = found.end()
+            if text[at - 1 :] in self._prefixes:
+                return at - 1
+        return end

@@ -1,0 +1,141 @@
+"""The message as it grows, and the deltas that tell a client of it."""
+
+from collections.abc import Callable, Container
+from typing import Any
+
+from chatcodec.parsing.cursor import ARGUMENTS
+
+CONTENT = "content"
+REASONING = "reasoning_content"
+
+
+class Text:
+    """Content or reasoning. Newlines at its end are held back, since a marker after them makes them framing."""
+
+    __slots__ = ("_deltas", "field", "held", "parts", "skip")
+
+    def __init__(self, field: str, deltas: list[dict[str, Any]]) -> None:
+        self.field = field
+        self.parts: list[str] = []
+        self.held: list[str] = []
+        self.skip = 0
+        """How many of the characters to come are the prompt's own."""
+        self._deltas = deltas
+
+    def write(self, piece: str, framing: str = "\r\n") -> None:
+        if self.skip:
+            piece, self.skip = piece[self.skip :], max(0, self.skip - len(piece))
+        if body := piece.rstrip(framing):
+            self.held.append(body)
+            self.release()
+        if len(body) < len(piece):
+            self.held.append(piece[len(body) :])
+
+    def release(self) -> None:
+        """Send what was held back."""
+        if piece := "".join(self.held):
+            self.parts.append(piece)
+            self._deltas.append({self.field: piece})
+        self.held.clear()
+
+
+class Draft:
+    """A call that is being read. `parts` join to its arguments as JSON."""
+
+    __slots__ = ("_message", "id", "index", "name", "parts", "sent_id")
+
+    def __init__(self, message: "Message") -> None:
+        self._message = message
+        self.name = ""
+        self.id = ""
+        self.parts: list[str] = []
+        self.index: int | None = None
+        """Its place among the deltas, once the first has been sent."""
+        self.sent_id = False
+
+    def write(self, piece: str) -> None:
+        self.parts.append(piece)
+        if self.index is not None and piece:
+            self._message.deltas.append(arguments_delta(self.index, piece))
+
+
+def arguments_delta(index: int | None, piece: str) -> dict[str, Any]:
+    return {"tool_calls": [{"index": index, "function": {ARGUMENTS: piece}}]}
+
+
+class Message:
+    """Nothing that has gone into `deltas` is ever taken back."""
+
+    def __init__(self, tools: Container[str], new_id: Callable[[str, int], str], partial_calls: bool) -> None:
+        self.deltas: list[dict[str, Any]] = []
+        self.content = Text(CONTENT, self.deltas)
+        self.reasoning = Text(REASONING, self.deltas)
+        self.partial_calls = partial_calls
+        self.calls: list[dict[str, Any]] = []
+        self.invalid: list[dict[str, str]] = []
+        self.drafts: list[Draft] = []
+        """The calls that have begun and are not yet known to be whole."""
+        self.announced = 0
+        self._tools = tools
+        self._new_id = new_id
+        self._ids: set[str] = set()
+
+    def begin(self, draft: Draft, id_follows: bool = False) -> None:
+        """The draft is a call, and its name is known."""
+        self.drafts.append(draft)
+        if self.partial_calls:
+            self._announce(draft, id_follows and not draft.id)
+
+    def accept(self) -> None:
+        """The drafts are whole."""
+        for draft in self.drafts:
+            if draft.index is None:
+                self._announce(draft, False)
+            elif not draft.sent_id:
+                self.deltas.append({"tool_calls": [{"index": draft.index, "id": self._identify(draft)}]})
+            self.calls.append(self._call(draft))
+        self.drafts.clear()
+
+    def reject(self, raw: str, error: str) -> None:
+        self.drafts.clear()
+        self.invalid.append({"raw": raw, "error": error})
+
+    def to_dict(self, with_drafts: bool = False) -> dict[str, Any]:
+        calls = list(self.calls)
+        for draft in self.drafts if with_drafts else ():
+            self._identify(draft)
+            calls.append(self._call(draft))
+        message: dict[str, Any] = {
+            "role": "assistant",
+            CONTENT: "".join(self.content.parts) or None,
+            REASONING: "".join(self.reasoning.parts) or None,
+            "tool_calls": calls or None,
+        }
+        if self.invalid:
+            message["invalid_tool_calls"] = list(self.invalid)
+        return message
+
+    def _announce(self, draft: Draft, without_id: bool) -> None:
+        draft.index = self.announced
+        self.announced += 1
+        if not without_id:
+            self._identify(draft)
+        call = {"index": draft.index, **self._call(draft)}
+        if without_id:
+            del call["id"]
+        self.deltas.append({"tool_calls": [call]})
+
+    def _identify(self, draft: Draft) -> str:
+        if not draft.sent_id:
+            if not draft.id or draft.id in self._ids:
+                draft.id = self._new_id(draft.name, draft.index or 0)
+            self._ids.add(draft.id)
+            draft.sent_id = True
+        return draft.id
+
+    def _call(self, draft: Draft) -> dict[str, Any]:
+        function = {"name": draft.name, ARGUMENTS: "".join(draft.parts)}
+        call: dict[str, Any] = {"id": draft.id, "type": "function", "function": function}
+        if draft.name not in self._tools:
+            call["unknown_tool"] = True
+        return call

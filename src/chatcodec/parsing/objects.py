@@ -1,0 +1,166 @@
+"""A call written as one JSON object. Keys may come in any order, and unknown ones are passed over."""
+
+import json
+import re
+from collections.abc import Container
+
+from chatcodec.parsing.cursor import Broken, Cursor, Reading
+from chatcodec.parsing.message import Draft, Message
+from chatcodec.parsing.syntax import CallSyntax, Shape
+from chatcodec.parsing.values import LONGEST_WORD, SCALAR, Collector, ValueReader, literal
+
+_SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]*)"').match
+_SIMPLE_KEY = re.compile(r'\s*"([^"\\\x00-\x1f]*)"\s*:\s*(?=\S)').match
+_SCALAR_RUN = re.compile(rf"[\w.+-]{{0,{LONGEST_WORD}}}").match
+_USUAL_KEYS = ("type", "id")
+
+
+class NotACall(Exception):
+    """What began like a call with no marker is ordinary text."""
+
+
+class ObjectReader:
+    """Reads one object into a draft. With `offered`, it is a call only if it names one of those and has arguments."""
+
+    def __init__(
+        self,
+        syntax: CallSyntax,
+        cursor: Cursor,
+        values: ValueReader,
+        message: Message,
+        draft: Draft,
+        offered: Container[str] | None,
+        shape: Shape,
+    ) -> None:
+        self._syntax = syntax
+        self._cursor = cursor
+        self._values = values
+        self._message = message
+        self._draft = draft
+        self._offered = offered
+        self._shape = shape
+        self._has_arguments = False
+        self._begun = False
+
+    def read(self) -> Reading[None]:
+        try:
+            yield from self._cursor.next_character()
+            yield from self._members(())
+        except Broken:
+            if self._offered is not None and not self._draft.name:
+                raise NotACall from None
+            raise
+        if self._offered is not None and not self._begun:
+            raise NotACall
+        if not self._draft.name:
+            raise Broken("the call has no name")
+        if not self._has_arguments:
+            self._arguments_come()
+            self._draft.write("{}")
+
+    def _members(self, path: tuple[str, ...]) -> Reading[None]:
+        cursor = self._cursor
+        cursor.at += 1
+        while True:
+            if simple := _SIMPLE_KEY(cursor.text, cursor.at):
+                key, cursor.at = simple[1], simple.end()
+            else:
+                key = yield from self._string()
+                if (yield from cursor.next_character()) != ":":
+                    raise Broken("a key of the call has no colon after it")
+                cursor.at += 1
+                yield from cursor.next_character()
+            yield from self._member(path, key)
+            follower = yield from cursor.next_character()
+            if follower not in ",}":
+                raise Broken("the call's JSON object is not closed")
+            cursor.at += 1
+            if follower == "}":
+                return
+
+    def _member(self, parent: tuple[str, ...], key: str) -> Reading[None]:
+        syntax, draft, path = self._syntax, self._draft, (*parent, key)
+        first = self._cursor.text[self._cursor.at]
+        if path not in syntax.paths and path not in syntax.branches and first == "{" and not draft.name:
+            named = (*parent, "{name}")
+            if named in syntax.paths or named in syntax.branches:
+                path = named
+                self._name(key)
+        slot = syntax.paths.get(path)
+        if slot == "args":
+            yield from self._arguments(first)
+        elif slot == "name":
+            self._name((yield from self._string()))
+        elif slot == "id" and first in "\"'":
+            call_id = yield from self._string()
+            draft.id = draft.id or call_id
+        elif path in syntax.branches and first == "{":
+            yield from self._members(path)
+        elif self._offered is not None and not self._begun and not slot and key not in _USUAL_KEYS:
+            raise NotACall
+        else:
+            yield from self._value(first)
+
+    def _name(self, name: str) -> None:
+        if self._offered is not None and not self._begun and name not in self._offered:
+            raise NotACall
+        if self._draft.name not in ("", name):
+            raise Broken("the call has two names")
+        self._draft.name = name
+        self._begin()
+
+    def _arguments_come(self) -> None:
+        self._has_arguments = True
+        self._begin()
+
+    def _begin(self) -> None:
+        if not self._begun and self._draft.name and (self._has_arguments or self._offered is None):
+            self._begun = True
+            self._message.begin(self._draft, self._shape.id_follows or "id" in self._syntax.paths.values())
+            if not self._message.partial_calls:
+                self._cursor.patience, self._cursor.closer = self._shape.patience, self._shape.closer
+
+    def _arguments(self, first: str) -> Reading[None]:
+        if self._has_arguments:
+            raise Broken("the call has arguments twice")
+        self._arguments_come()
+        if first == "{":
+            yield from self._values.container(self._draft)
+            return
+        # Some models copy OpenAI's wire format, where the arguments are a string of JSON.
+        value = yield from self._value(first)
+        text = json.loads(value) if value[0] == '"' else value
+        arguments = "{}" if text in ("", "null", "None") else literal(text, self._values.nesting)
+        if not arguments or arguments[0] != "{":
+            raise Broken("the arguments are not a JSON object")
+        self._draft.write(arguments)
+
+    def _string(self) -> Reading[str]:
+        cursor = self._cursor
+        if simple := _SIMPLE_STRING(cursor.text, cursor.at):
+            cursor.at = simple.end()
+            return simple[1]
+        first = yield from cursor.next_character()
+        if first not in "\"'":
+            raise Broken("the call has no string where a key or a name should be")
+        return str(json.loads((yield from self._value(first))))
+
+    def _value(self, first: str) -> Reading[str]:
+        cursor, sink = self._cursor, Collector()
+        if first in "\"'":
+            yield from self._values.string(sink)
+        elif first in "{[":
+            yield from self._values.container(sink)
+        else:
+            return (yield from scalar(cursor))
+        return "".join(sink.parts)
+
+
+def scalar(cursor: Cursor) -> Reading[str]:
+    """The number or constant at the cursor, as written. It may run straight into the next key."""
+    while _SCALAR_RUN(cursor.text, cursor.at).end() == len(cursor.text):  # type: ignore[union-attr]
+        yield cursor.wait()
+    found = SCALAR.match(cursor.text, cursor.at, cursor.at + LONGEST_WORD)
+    if not found:
+        raise Broken("the call has no value where one should be")
+    return cursor.take(found.end())

@@ -1,0 +1,108 @@
+"""What a tool's JSON Schema says of the type of a value, for syntaxes that write `7` and `"7"` alike.
+
+This only tells types apart and never refuses a value, so a schema that makes no sense counts as no schema.
+"""
+
+from typing import Any
+from urllib.parse import unquote
+
+from chatcodec.parsing.values import literal
+
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
+_INITIALS = {'"': "string", "t": "boolean", "f": "boolean", "n": "null", "[": "array", "{": "object"}
+_ALIASES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
+
+
+class Schema:
+    """All the subschemas that may describe one value, with `$ref`, `anyOf`, `oneOf` and `allOf` followed."""
+
+    __slots__ = ("_members", "_nodes", "_root", "types")
+
+    def __init__(self, starts: list[Any], root: Any) -> None:
+        self._root = root
+        self._nodes: list[dict[str, Any]] = []
+        self._members: dict[str | int, Schema] = {}
+        self.types: set[str] = set()
+        """Empty if the schema does not say."""
+        seen = set()
+        for node in starts:
+            if isinstance(node, dict) and id(node) not in seen:
+                seen.add(id(node))
+                self._nodes.append(node)
+                self.types.update(_stated(node))
+                if "$ref" in node:
+                    starts.append(_resolve(node["$ref"], root))
+                for keyword in ("anyOf", "oneOf", "allOf"):
+                    if keyword in node:
+                        starts += _listed(node[keyword])
+
+    def names(self, keyword: str) -> list[str]:
+        """The keys under "properties" or "required"."""
+        groups = (node.get(keyword) for node in self._nodes)
+        return [name for group in groups if isinstance(group, dict | list) for name in group if isinstance(name, str)]
+
+    def member(self, key: str | int) -> "Schema":
+        """The schema of an object's member, or of a list's item."""
+        if key not in self._members:
+            found = [_item(node, key) if isinstance(key, int) else _property(node, key) for node in self._nodes]
+            self._members[key] = Schema(found, self._root)
+        return self._members[key]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _stated(node: dict[str, Any]) -> list[str]:
+    if "type" in node:
+        types = [_ALIASES.get(name, name) for name in _listed(node["type"]) if isinstance(name, str)]
+    elif "enum" in node or "const" in node:
+        values = _listed(node["enum"]) if "enum" in node else [node["const"]]
+        types = [_TYPES.get(type(value), "null") for value in values]
+    else:
+        types = [implied for keyword, implied in _IMPLIED.items() if keyword in node]
+    return [*types, "null"] if types and node.get("nullable") is True else types
+
+
+def _resolve(reference: Any, root: Any) -> Any:
+    if not isinstance(reference, str) or not reference.startswith("#"):
+        return None
+    node = root
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(node, list):
+            node = {str(place): item for place, item in enumerate(node)}
+        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node
+
+
+def _property(node: dict[str, Any], key: str) -> Any:
+    properties, patterned = node.get("properties"), node.get("patternProperties")
+    if isinstance(properties, dict) and key in properties:
+        return properties[key]
+    # A caller's regex is never run on a model's text: any of the patterns may be the one.
+    others = list(patterned.values()) if isinstance(patterned, dict) else []
+    return {"anyOf": [*others, node.get("additionalProperties")]}
+
+
+def _item(node: dict[str, Any], place: int) -> Any:
+    for leading in (node.get("prefixItems"), node.get("items")):
+        if isinstance(leading, list) and place < len(leading):
+            return leading[place]
+    return node.get("items")
+
+
+def typed(text: str, types: set[str], words: tuple[str, ...], nesting: int) -> str | None:
+    """The JSON that a raw value stands for, or None if it is a string as written."""
+    bare = text.strip()
+    if types and "string" not in types:
+        return literal(bare.lower() if bare.lower() in ("true", "false", "null") else bare, nesting)
+    value = literal(bare, nesting)
+    if value is None or value[0] == '"':
+        return None
+    if not types:
+        return value
+    kind = _INITIALS.get(value[0]) or ("integer" if value.lstrip("-").isdigit() else "number")
+    if kind in ("boolean", "null") and bare != value and bare not in words:
+        return None
+    return value if kind in types or (kind == "integer" and "number" in types) else None

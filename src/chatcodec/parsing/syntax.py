@@ -1,0 +1,215 @@
+"""A Format made ready for matching. These tables are built once for each Format and never change."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cached_property, lru_cache
+
+from chatcodec.formats.records import (
+    JSON_TYPES,
+    Block,
+    Calls,
+    Format,
+    Pairs,
+    atoms,
+    fill,
+    is_plain,
+    markers_in,
+    object_paths,
+    split,
+)
+from chatcodec.parsing.cursor import EAGER, Wait
+from chatcodec.parsing.matching import Literal, Pattern, Search
+from chatcodec.parsing.values import Delimiter
+
+_SYNONYMS = ("arguments", "parameters")
+
+
+class Mark(Enum):
+    """What a literal of the turn's layout does."""
+
+    REASONING = auto()
+    CONTENT = auto()
+    CLOSE = auto()
+    CALLS = auto()
+    STOP = auto()
+
+
+Marks = list[tuple[Literal, Mark]]
+
+
+def _first_atoms(literals: Iterable[str]) -> list[str]:
+    return [atom for literal in literals for atom in atoms(literal)[:1]]
+
+
+def _literals(texts: Iterable[str]) -> list[Literal]:
+    """Longest first, so that one which starts with another wins."""
+    return [Literal(text) for text in sorted(dict.fromkeys(filter(str.strip, texts)), key=len, reverse=True)]
+
+
+def _marks(mark: Mark, texts: Iterable[str]) -> Marks:
+    return [(literal, mark) for literal in _literals(texts)]
+
+
+class Shape:
+    """One call pattern, cut at its body: the `{args}` or the `{object}`."""
+
+    def __init__(self, pattern: str) -> None:
+        self.body = next((slot for slot in ("object", "args") if f"{{{slot}}}" in pattern), None)
+        head, _, tail = pattern.partition(f"{{{self.body}}}") if self.body else (pattern, "", "")
+        self.head = Pattern(head)
+        self.tail = Pattern(tail)
+        self.id_follows = "{id}" in tail
+        self.weak_tail = is_plain(tail)
+        self.closer = "".join(atoms(split(tail)[-1])[-1:])
+        """The last atom of a call."""
+        if not self.closer and not tail.strip() and self.body:
+            self.closer = "}"
+        last, before = re.escape(self.closer[-1:]), re.escape(self.closer[-2:-1])
+        self.patience = Wait(re.compile(f"{last}(?<![^{before}]{last})" if before else last).search) if last else EAGER
+
+
+class Start:
+    """One way for a turn's calls to begin: a section opener, if there is one, and then a call."""
+
+    def __init__(self, calls: Calls, section: str, shapes: list[Shape]) -> None:
+        opener = section + shapes[0].head.lead.text
+        self.section = Literal(section)
+        self.shapes = shapes
+        self.plain = is_plain(opener)
+        self.first = "".join(_first_atoms([opener])) or ("{" if shapes[0].body == "object" else "")
+        self.anchored = calls.is_anchored(opener) or not self.first
+        self.telling = markers_in(opener) not in ([], [opener.strip()])
+        """The opener is more than a marker that prose might mention, so what follows it is meant as a call."""
+
+
+class PairShape:
+    """One pair pattern, cut at its value."""
+
+    def __init__(self, pairs: Pairs, pattern: str, tails: list[str]) -> None:
+        head, _, closer = pattern.partition("{value}")
+        self.head = Pattern(head, spaced_keys=pairs.notation == "bare")
+        self.closer = Pattern(closer)
+        self.delimited = bool(closer.strip())
+        self.padding = head[len(head.rstrip()) :]
+        stated = {kind for kind in JSON_TYPES if pairs.pattern(kind) == pattern}
+        self.types = stated if stated == {"string"} or "string" not in stated else None
+        """The types that this spelling states, if it tells a string from the rest."""
+        if self.delimited:
+            padding = closer[: -len(closer.lstrip())]
+            ends = _first_atoms([split(closer)[0], *tails, split(head)[0] if padding else ""])
+        else:
+            padding, between = "", closer + pairs.separator
+            ends = [between.strip() or between[:1] or ",", *_first_atoms([*tails, split(head)[0]])]
+        self.delimiter = Delimiter(ends, padding)
+
+
+class PairSyntax:
+    def __init__(self, pairs: Pairs, tails: list[str]) -> None:
+        self.record = pairs
+        patterns = dict.fromkeys([*(pattern for _, pattern in pairs.typed), pairs.pair])
+        self.shapes = [PairShape(pairs, pattern, tails) for pattern in patterns]
+        self.separator = Literal(pairs.separator if pairs.separator.strip() or self.shapes[0].delimited else ",")
+        self.needs_separator = bool(pairs.separator.strip())
+        self.quote = (pairs.quote, Delimiter([pairs.quote])) if pairs.quote else None
+        self.python_quotes = pairs.quote in ("'", '"')
+
+
+class CallSyntax:
+    def __init__(self, calls: Calls, format: Format) -> None:
+        self.record = calls
+        patterns = [*calls.call, *calls.tolerated]
+        if calls.empty is not None:
+            usual, empty = ("".join(pattern.split()) for pattern in (calls.spelled(calls.call[0]), calls.empty))
+            if empty != fill(usual, args=""):
+                patterns.insert(len(patterns) if usual.startswith(empty) else 0, calls.empty)
+        self.shapes = [Shape(pattern) for pattern in patterns]
+        by_lead: dict[str, list[Shape]] = {}
+        for shape in self.shapes:
+            by_lead.setdefault(shape.head.lead.text, []).append(shape)
+        self.starts = [Start(calls, each, group) for each in calls.section.open or ("",) for group in by_lead.values()]
+        self.inline_starts = [start for start in self.starts if not start.anchored]
+        self.marked_starts = [start for start in self.inline_starts if not start.plain]
+        self.leads = [shape.head.lead for shape in self.shapes if not is_plain(shape.head.lead.text)]
+        self.sectioned = bool(calls.section.open)
+        self.section_closers = [literal.match for literal in _literals(calls.section.close)]
+        self.separator = Literal(calls.separator or "")
+        self.plain_separator = bool(self.separator.text) and is_plain(self.separator.text)
+        self.stops = [literal.match for literal in _literals(format.stops)]
+        self.stop_texts = format.stops
+        tails = [shape.tail.lead.text for shape in self.shapes]
+        self.pairs = PairSyntax(calls.pairs, tails) if calls.pairs else None
+        self.paths = _with_synonyms(object_paths(calls.object) or {}) if calls.object else {}
+        self.branches = {path[:length] for path in self.paths for length in range(1, len(path))}
+        # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.
+        closers = [*tails, *(shape.closer for shape in self.shapes)]
+        self.call_closers = _literals(closer for closer in closers if not is_plain(closer))
+        landmarks = [*calls.section.open, *calls.section.close, *format.content.close, calls.separator or ""]
+        marked = [text for text in landmarks if not is_plain(text)]
+        self.landmarks = [*self.leads, *_literals([*marked, *format.stops])]
+
+    @cached_property
+    def recovery(self) -> Search:
+        return Search(literal.atoms[0] for literal in (*self.call_closers, *self.landmarks))
+
+
+def _with_synonyms(paths: dict[tuple[str, ...], str]) -> dict[tuple[str, ...], str]:
+    """Models write `arguments` for `parameters`, and the other way round."""
+    homes = [path[:-1] for path, slot in paths.items() if slot == "args" and path[-1] != "{name}"]
+    return {(*home, key): "args" for home in homes for key in _SYNONYMS} | paths
+
+
+class Watch:
+    """What can come at one place of a turn: literals, then calls, then stops, in that order of precedence."""
+
+    def __init__(self, marks: Marks, starts: list[Start], stops: Marks) -> None:
+        self.marks = marks
+        self.starts = starts
+        self.stops = stops
+        self._firsts = [literal.atoms[0] for literal, _ in marks + stops] + [start.first for start in starts]
+        self.initials = {first[:1] for first in self._firsts}
+
+    @cached_property
+    def search(self) -> Search:
+        return Search(self._firsts)
+
+    @cached_property
+    def wake(self) -> re.Pattern[str]:
+        """Finds what may be a marker, or a last newline, which may turn out to be its framing."""
+        return re.compile(rf"[{self.search.initials}\r\n](?:(?<![\r\n])|\Z)")
+
+
+class Syntax:
+    """`with_calls` is false when no tool is offered: call markers are then plain text."""
+
+    def __init__(self, format: Format, with_calls: bool) -> None:
+        format.validate()
+        self.format = format
+        self.calls = calls = CallSyntax(format.calls, format) if format.calls and with_calls else None
+        reasoning, content = format.reasoning or Block(), format.content
+        openers = _marks(Mark.REASONING, reasoning.open) + _marks(Mark.CONTENT, content.open)
+        openers.sort(key=lambda entry: len(entry[0].text), reverse=True)
+        stops = _marks(Mark.STOP, format.stops)
+        closers = reasoning.close + content.close
+        starts, inline, marked = (calls.starts, calls.inline_starts, calls.marked_starts) if calls else ([], [], [])
+        separator = format.calls.separator if format.calls and not format.calls.section.open else None
+        # Punctuation between calls is framing only before another call, which the call reader sees to.
+        separators = () if separator is None or is_plain(separator) else (separator,)
+        self.between = Watch(openers + _marks(Mark.CLOSE, closers), starts, stops)
+        self.after_call = Watch(openers + _marks(Mark.CLOSE, closers + separators), starts, stops)
+        self.openers = Watch(openers, [], [])
+        self.content = Watch(_marks(Mark.CLOSE, content.close), inline, stops)
+        self.reasoning = Watch(_marks(Mark.CLOSE, reasoning.close), marked, stops)
+        self.reasoning_end = Watch(self.reasoning.marks, [], [])
+
+    @cached_property
+    def all_literals(self) -> str:
+        return "\0".join([*self.format.literals(), *self.format.stops])
+
+    @cached_property
+    def inner_stops(self) -> str:
+        """The literals that a turn goes on after. An end token that occurs in them need not end it."""
+        return "\0".join(self.format.literals())
+
+
+syntax_of = lru_cache(maxsize=256)(Syntax)

@@ -1,0 +1,239 @@
+"""One reader for literal values: JSON, Python, and bare keys with a custom quote. It writes them out as JSON.
+
+Valid JSON comes out character for character, so numbers stay exact, and what was streamed is what the message holds.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from json.encoder import encode_basestring as quoted
+from typing import Any, Protocol
+
+from chatcodec.parsing.cursor import ARGUMENTS, Broken, Cursor, Reading, Wait
+from chatcodec.parsing.matching import MORE, NO, Matcher, Search, exactly, skip_space
+
+LONGEST_WORD = 10_000
+SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|[Tt]rue|[Ff]alse|null|None")
+WORDS = {"True": "true", "False": "false", "None": "null"}
+BRACKETS = {"{": "{", "[": "[", "(": "[", "}": "}", "]": "]", ")": "]"}
+
+_ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
+_FILLER = re.compile(rf'(?:[ \t\r\n,:]++|"(?:[^"\\\x00-\x1f]++|{_ESCAPE})*+")++').match
+_WORD = re.compile(rf"""[^,:\[\]{{}}()"'\n<`]{{1,{LONGEST_WORD}}}""").match
+_STRING_RUNS = {
+    '"': re.compile(rf'(?:[^"\\\x00-\x1f]++|{_ESCAPE})*+').match,
+    "'": re.compile(rf"""(?:[^"'\\\x00-\x1f]++|{_ESCAPE})*+""").match,
+}
+_PYTHON_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|U(000[0-9a-fA-F]{5}|0010[0-9a-fA-F]{4})|('))").match
+_UNFINISHED_ESCAPE = re.compile(r"\\(?:[xuU][0-9a-fA-F]{0,7})?\Z").match
+_NEEDS_ESCAPING = r'"\\\x00-\x1f'
+_IN_STRING = re.compile(f"['{_NEEDS_ESCAPING}]").search
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)
+
+
+# Numbers are only checked, never converted: Python refuses very long integers.
+_scan: Callable[[str, int], tuple[Any, int]]
+_scan = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse).scan_once  # type: ignore[attr-defined]
+# json's errors count the lines before the fault, so failing far into a text, again and again, would be quadratic.
+_CHEAP_FAILURE = 4096
+
+
+class Sink(Protocol):
+    """Where JSON text goes. `index` is set while a client receives it as it comes."""
+
+    parts: list[str]
+    index: int | None
+
+    def write(self, piece: str) -> None: ...
+
+
+class Collector:
+    """A sink that only keeps its text."""
+
+    __slots__ = ("index", "parts")
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self.index: int | None = None
+
+    def write(self, piece: str) -> None:
+        self.parts.append(piece)
+
+
+class Delimiter:
+    """What may end a raw string: where to look, and the padding before it that is no part of the string."""
+
+    __slots__ = ("padding", "search", "wake")
+
+    def __init__(self, targets: list[str], padding: str = "") -> None:
+        self.search = Search(targets)
+        self.padding = padding
+        self.wake = re.compile(f"[{self.search.initials}{re.escape(padding)}{_NEEDS_ESCAPING}]").search
+
+
+class ValueReader:
+    """Reads values at a cursor. `quote` is a custom quote, if the syntax has one."""
+
+    __slots__ = ("_cursor", "_failed", "_quote", "nesting")
+
+    def __init__(self, cursor: Cursor, nesting: int, quote: tuple[str, Delimiter] | None = None) -> None:
+        self._cursor = cursor
+        self.nesting = nesting
+        self._quote = quote
+        self._failed = False
+
+    def too_deep(self) -> Broken:
+        return Broken(f"the arguments are nested more than {self.nesting} levels deep")
+
+    def container(self, sink: Sink, depth: int = 0) -> Reading[None]:
+        """The list or object whose bracket is at the cursor, and which is `depth` levels down already."""
+        cursor = self._cursor
+        if (end := self._whole(depth)) >= 0:
+            sink.write(cursor.take(end))
+            return
+        first, outer = len(sink.parts), depth
+        while True:
+            text, at = cursor.text, cursor.at
+            character = text[at : at + 1]
+            if self._quote and (end := exactly(self._quote[0], text, at)) != NO:
+                if end == MORE:
+                    yield cursor.wait()
+                else:
+                    cursor.at = end
+                    yield from self.raw_string(sink, self._quote[1], self._quote_end)
+            elif character in BRACKETS:
+                depth += 1 if character in "{[(" else -1
+                if depth > self.nesting:
+                    raise self.too_deep()
+                cursor.at += 1
+                sink.write(BRACKETS[character])
+                if depth == outer:
+                    break
+            elif filler := _FILLER(text, at):
+                sink.write(cursor.take(filler.end()))
+            elif character in _STRING_RUNS:
+                yield from self.string(sink)
+            elif not self._word(sink):
+                yield cursor.wait()
+        try:
+            _scan("".join(sink.parts[first:]), 0)
+        except (ValueError, StopIteration, RecursionError):
+            raise Broken("the arguments are not valid JSON") from None
+
+    def string(self, sink: Sink) -> Reading[None]:
+        """The string, with backslash escapes, whose quote is at the cursor."""
+        cursor = self._cursor
+        quote = cursor.take(cursor.at + 1)
+        run = _STRING_RUNS[quote]
+        sink.write('"')
+        while True:
+            text = cursor.text
+            sink.write(cursor.take(run(text, cursor.at).end()))  # type: ignore[union-attr]
+            at = cursor.at
+            character = text[at : at + 1]
+            if character == quote:
+                cursor.at += 1
+                sink.write('"')
+                return
+            if escape := _PYTHON_ESCAPE(text, at):
+                cursor.at = escape.end()
+                sink.write(escape[3] or quoted(chr(int(escape[1] or escape[2], 16)))[1:-1])
+            elif character and not _UNFINISHED_ESCAPE(text, at):
+                sink.write(quoted(cursor.take(at + 1))[1:-1])
+            elif character or sink.index is None or cursor.final:
+                yield cursor.wait()
+            else:
+                yield Wait(_IN_STRING, ARGUMENTS, sink.parts)
+
+    def raw_string(self, sink: Sink, delimiter: Delimiter, ends: Matcher) -> Reading[None]:
+        """Raw text, as a JSON string."""
+        sink.write('"')
+        yield from self.raw(lambda piece: sink.write(quoted(piece)[1:-1]), delimiter, ends, sink)
+        sink.write('"')
+
+    def raw(
+        self, write: Callable[[str], object], delimiter: Delimiter, ends: Matcher, sink: Sink | None = None
+    ) -> Reading[None]:
+        """Any text, up to the first delimiter that `ends` accepts. The cursor goes to where `ends` says."""
+        cursor, padding = self._cursor, delimiter.padding
+        while True:
+            text = cursor.text
+            found = delimiter.search.find(text, cursor.at)
+            held = len(padding)
+            while held and not text.endswith(padding[:held], cursor.at, found):
+                held = held - 1 if found == len(text) else 0
+            write(cursor.take(found - held))
+            end = ends(text, found) if found < len(text) or cursor.final else MORE
+            if end >= 0:
+                cursor.at = end
+                return
+            if end == NO and found < len(text):
+                write(cursor.take(found + 1))
+            elif sink and sink.index is not None and cursor.at == len(text) and not cursor.final:
+                yield Wait(delimiter.wake, ARGUMENTS, sink.parts)
+            else:
+                yield cursor.wait()
+
+    def _whole(self, depth: int) -> int:
+        """The end of the value, if it is all there and is plain JSON."""
+        cursor = self._cursor
+        if self._quote or (self._failed and cursor.at > _CHEAP_FAILURE):
+            return NO
+        try:
+            value, end = _scan(cursor.text, cursor.at)
+        except (ValueError, StopIteration, RecursionError):
+            self._failed = True
+            return NO
+        level = [value]
+        while level:
+            depth += 1
+            members = [each.values() if type(each) is dict else each for each in level]
+            level = [member for each in members for member in each if type(member) in (dict, list)]
+        return end if depth <= self.nesting else NO
+
+    def _quote_end(self, text: str, at: int) -> int:
+        assert self._quote
+        end = exactly(self._quote[0], text, at)
+        if end < 0:
+            return end
+        if self._cursor.exact and self._cursor.is_spelled(at, end):
+            return NO
+        follower = skip_space(text, end)
+        return MORE if follower == len(text) else end if text[follower] in ",:]}" else NO
+
+    def _word(self, sink: Sink) -> bool:
+        """Take a number, a constant or a bare key. False if more text is needed."""
+        cursor = self._cursor
+        text, at = cursor.text, cursor.at
+        found = _WORD(text, at)
+        end = found.end() if found else at
+        if end == len(text):
+            return False
+        word = text[at:end].rstrip(" \t\r")
+        if word and text[end] == ":":
+            sink.write(quoted(word))
+        elif SCALAR.fullmatch(word):
+            sink.write(WORDS.get(word, word))
+        else:
+            raise Broken(f"the arguments hold {word[:20] or text[at]!r} where a value or a bracket should be")
+        cursor.at += len(word)
+        return True
+
+
+def literal(text: str, nesting: int) -> str | None:
+    """The JSON of a text that is exactly one literal value, or None."""
+    text = text.strip()
+    if SCALAR.fullmatch(text):
+        return WORDS.get(text, text)
+    if not text.startswith(("{", "[", '"')):
+        return None
+    cursor, sink = Cursor(text, final=True), Collector()
+    reader = ValueReader(cursor, nesting)
+    try:
+        next(reader.string(sink) if text[0] == '"' else reader.container(sink), None)
+    except Broken:
+        return None
+    return "".join(sink.parts) if cursor.at == len(text) else None

@@ -5,15 +5,15 @@ import os
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from corpus import SMALL_MODEL
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast, ProcessorMixin
 from vocabularies import build
 
 from chatcodec.errors import LoadError
 from chatcodec.sources import read_json, read_model, read_object, read_text
+from chatcodec.tokens import as_tokenizer
 
 CONFIG = "tokenizer_config.json"
 TOKEN_MAP = "special_tokens_map.json"
@@ -72,10 +72,15 @@ def test_a_processors_template(tmp_path, files, expected):
 
 
 def test_a_processor_object():
-    tokenizer = SimpleNamespace(chat_template="A", special_tokens_map={"image_token": "<i>"})
-    processor = SimpleNamespace(get_attributes=list, tokenizer=tokenizer, chat_template={"default": "B"})
+    class Processor(ProcessorMixin):
+        def __init__(self, tokenizer, chat_template):
+            super().__init__(tokenizer, chat_template=chat_template)
+
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=build(), chat_template="A", image_token="<i>")
+    processor = Processor(tokenizer, "B")
     assert read_object(processor).templates == {"default": "B"}
     assert read_object(processor).special_tokens == {"image_token": "<i>"}
+    assert "<i>" in as_tokenizer(processor).controls
     with pytest.raises(LoadError, match="Tokenizer holds no chat template"):
         read_object(build())
 

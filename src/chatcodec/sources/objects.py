@@ -21,7 +21,8 @@ def is_llama(obj: object) -> bool:
 
 def inner_tokenizer(obj: Any) -> Any:
     """A processor's tokenizer, or else the object itself."""
-    return vars(obj).get("tokenizer", obj) if hasattr(obj, "attributes") or hasattr(obj, "get_attributes") else obj
+    is_processor = hasattr(type(obj), "apply_chat_template") and not hasattr(type(obj), "special_tokens_map")
+    return getattr(obj, "tokenizer", obj) if is_processor else obj
 
 
 def read_object(obj: Any) -> ModelSource:

@@ -17,6 +17,7 @@ from chatcodec.tokens.vocabulary import PlainEncoder
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+_ASCII = bytes(range(128))
 _POOLED_CHARS = 16_384
 """From this length on, fastokens may match a pattern on a thread pool, for which a forked process waits forever."""
 _pool: dict[str, int] = {}
@@ -102,7 +103,8 @@ def _has_anchor(pattern: str) -> bool:
 
 
 def _split_at_numerals(text: str, encode: PlainEncoder) -> list[int]:
-    numerals = "".join(sorted(filter(_is_numeral, set(text))))
+    beyond_ascii = text.encode().translate(None, _ASCII).decode()
+    numerals = "".join(sorted(filter(_is_numeral, set(beyond_ascii))))
     if not numerals:
         return encode(text)
     return [token for stretch in re.split(f"([{numerals}])", text) for token in encode(stretch)]
@@ -110,9 +112,9 @@ def _split_at_numerals(text: str, encode: PlainEncoder) -> list[int]:
 
 @lru_cache(maxsize=1 << 15)
 def _is_numeral(character: str) -> bool:
-    """Beyond ASCII. The library is asked, since Python's Unicode tables may be of another version."""
+    """The library is asked, since Python's Unicode tables may be of another version."""
     digits = tokenizers.pre_tokenizers.Digits(individual_digits=True)
-    return not character.isascii() and len(digits.pre_tokenize_str(character * 2)) == 2
+    return len(digits.pre_tokenize_str(character * 2)) == 2
 
 
 @lru_cache(maxsize=2)

@@ -23,15 +23,16 @@ def from_path(path: Path) -> Tokenizer:
         raise LoadError(
             f"{home} has no {folder.TOKENIZER}; pass a tokenizer, or name a model or GGUF file that has one"
         )
-    text = read_text(file)
+    text, config = read_text(file), folder.read_config(home / folder.CONFIG)
     try:
         backend = tokenizers.Tokenizer.from_str(text)
+        _add_configured_tokens(backend, config)
     except BaseException as error:
         if not _is_library_fault(error):
             raise
-        raise LoadError(f"{file} is not a tokenizer: {' '.join(str(error).split()):.200}") from None
-    config = folder.read_config(home / folder.CONFIG)
-    _add_configured_tokens(backend, config)
+        raise LoadError(
+            f"{file} is not a tokenizer, or does not fit its configuration: {' '.join(str(error).split()):.200}"
+        ) from None
     named = folder.named_tokens(config)
     return from_backend(backend, named.get("bos_token"), named.get("eos_token"), folder.generation_end_ids(home))
 

@@ -40,9 +40,14 @@ def markers_in(literal: str) -> list[str]:
     return _MARKER.findall(literal)
 
 
+def split_markers(literal: str) -> list[str]:
+    """Markers at the odd places, and the text around them at the even ones."""
+    return _MARKER.split(literal)
+
+
 def atoms(literal: str) -> list[str]:
     """The markers and words of a literal. A model may put any whitespace between them, or none."""
-    return [atom for piece in _MARKER.split(literal) for atom in piece.split()]
+    return [atom for piece in split_markers(literal) for atom in piece.split()]
 
 
 class _Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, cache_hash=True):
@@ -110,6 +115,8 @@ class Calls(_Record, frozen=True, kw_only=True):
     """The pattern of a call with no arguments, if it is not `call[0]` with no pairs or `{}`. It has no `{args}`."""
     tolerated: tuple[str, ...] = ()
     """More patterns of one call, which are read but never asked for. One with no `{args}` has no arguments."""
+    tolerated_section: Block = Block()
+    """More openers and closers of the section, which are read but never asked for."""
     id: str | None = None
     """The pattern of a call's id, where `{name}` and `{index}` make it up: `functions.{name}:{index}`."""
     first_index: int = 0
@@ -159,7 +166,8 @@ class Format(_Record, frozen=True, kw_only=True):
     """Text with no opener is read as content even if openers are listed."""
     calls: Calls | None = None
     stops: tuple[str, ...] = ()
-    """What ends the turn, without outer whitespace. A longer literal that starts with a stop wins over it."""
+    """What ends the turn. A longer literal that starts with a stop wins over it. A stop has no outer whitespace,
+    except that one of mere words starts with a newline, and counts only at the start of a line."""
     before_stop: str = ""
     """Whitespace that the template puts between content and the stop."""
     origins: Origins = Origins()
@@ -179,15 +187,15 @@ class Format(_Record, frozen=True, kw_only=True):
     @property
     def markers(self) -> tuple[str, ...]:
         """The whole markers that an engine must keep in its text for the output to be parsed."""
-        found = list(self.stops)
-        for literal in self.literals():
+        found = [stop for stop in self.stops if len(atoms(stop)) == 1 and stop == stop.strip()]
+        for literal in (*self.stops, *self.literals()):
             found += markers_in(literal) + _NAMESPACE.findall(literal)
         return tuple(dict.fromkeys(found))
 
     def literals(self) -> Iterator[str]:
         """Every literal that a turn can hold, but for the stops."""
         calls = self.calls
-        for block in (self.reasoning, self.content, calls.section if calls else None):
+        for block in (self.reasoning, self.content, *((calls.section, calls.tolerated_section) if calls else ())):
             if block:
                 yield from block.open + block.close
         if calls:
@@ -238,7 +246,9 @@ def _describe(calls: Calls) -> str:
 
 def _faults(format: Format) -> Iterator[tuple[str, str]]:
     calls = format.calls
-    blocks = {"reasoning": format.reasoning, "content": format.content, "calls.section": calls and calls.section}
+    blocks = {"reasoning": format.reasoning, "content": format.content}
+    if calls:
+        blocks |= {"calls.section": calls.section, "calls.tolerated_section": calls.tolerated_section}
     literals = {"stops": format.stops}
     for field, block in blocks.items():
         if block:

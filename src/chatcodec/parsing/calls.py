@@ -9,10 +9,10 @@ from functools import partial
 
 from chatcodec.formats.records import fill
 from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Cut, Reading
-from chatcodec.parsing.matching import MORE, NO, REACH, exactly, first_of, odd_ones, skip_space
+from chatcodec.parsing.matching import MORE, NO, REACH, Literal, exactly, first_of, odd_ones, skip_space
 from chatcodec.parsing.message import Draft, Message
 from chatcodec.parsing.objects import NotACall, ObjectReader
-from chatcodec.parsing.pairs import PairReader, starts_pair
+from chatcodec.parsing.pairs import PairReader
 from chatcodec.parsing.schema import Schema
 from chatcodec.parsing.syntax import CallSyntax, Shape, Start
 from chatcodec.parsing.values import ValueReader
@@ -37,6 +37,9 @@ class CallReader:
         self._slots: dict[str, str] = {}
         self._name = ""
         """The name that the last head held, even if that head failed."""
+        self._sectioned = False
+        self._closers: list[Literal] = []
+        """Those of the section that is being read."""
         self.stopped = False
         """A cut call had a stop at its end."""
 
@@ -60,12 +63,15 @@ class CallReader:
             return end
         if head == MORE:
             return MORE if any(name.startswith(self._name) for name in self._tools) else NO
-        if not self._syntax.sectioned:
+        if not start.section.text:
             return NO
-        closed = first_of(self._syntax.section_closers, text, end)
+        closed = self._match(self._syntax.section_closers, text, end)
         if closed != NO:
             return min(closed, end)
         return self._after_noise(text, end)
+
+    def _match(self, literals: list[Literal], text: str, at: int) -> int:
+        return first_of(literals, text, at, self._cursor.final)
 
     def _after_noise(self, text: str, at: int) -> int:
         """Stray words after a section opener do not make it prose, if a marked call comes soon after them."""
@@ -101,7 +107,7 @@ class CallReader:
             found = _OBJECT_START(text, at)
             return NO if not found else at if found[1] else MORE
         if pairs := self._syntax.pairs:
-            return first_of((shape.tail.lead.match, partial(starts_pair, pairs.shapes)), text, at)
+            return first_of((shape.tail.lead, *pairs.leads), text, at, final=True)
         return exactly("{", text, at)
 
     def read(self, start: Start, inside: int) -> Reading[bool]:
@@ -110,13 +116,15 @@ class CallReader:
         origin, earlier = cursor.position, len(message.calls) + len(message.invalid)
         cursor.exact = not cursor.is_spelled(cursor.at, inside)
         cursor.at = inside
+        self._sectioned = bool(start.section.text)
+        self._closers = self._syntax.section_closers if self._sectioned else []
         # With no marker around them, calls are known to be calls only when their section closes.
-        together = start.plain and bool(self._syntax.section_closers)
+        together = start.plain and bool(self._closers)
         since, first = origin, True
         try:
             while True:
                 try:
-                    if first and self._syntax.sectioned and not start.plain and not (yield from self._goes_on(True)):
+                    if first and self._sectioned and not start.plain and not (yield from self._goes_on(True)):
                         break
                     yield from self._call(start.plain)
                     if not together:
@@ -149,27 +157,27 @@ class CallReader:
         cursor, syntax = self._cursor, self._syntax
         while True:
             text, at = cursor.text, cursor.at
-            closed = first_of(syntax.section_closers, text, at)
+            closed = self._match(self._closers, text, at)
             if closed >= 0:
                 cursor.at = closed
                 return False
             separated = syntax.separator.match(text, at)
-            if not syntax.sectioned and not (syntax.plain_separator and separated != NO):
+            if not self._sectioned and not (syntax.plain_separator and separated != NO):
                 return False
             beyond = skip_space(text, max(at, separated))
             head = self._head(syntax.shapes, text, beyond)
             if MORE in (closed, separated, head) and not cursor.final:
                 yield EAGER
-            elif head >= 0 and (syntax.sectioned or not self._name or self._name in self._tools):
+            elif head >= 0 and (self._sectioned or not self._name or self._name in self._tools):
                 cursor.at = beyond
                 return True
-            elif not syntax.sectioned:
+            elif not self._sectioned:
                 return False
-            elif (stop := first_of(syntax.stops, text, at)) == MORE and not cursor.final:
+            elif (stop := self._match(syntax.stops, text, at)) == MORE and not cursor.final:
                 yield EAGER
             elif unclosed and (head == MORE or stop >= 0):
                 raise Cut
-            elif stop >= 0 or not (syntax.section_closers or head == MORE):
+            elif stop >= 0 or not (self._closers or head == MORE):
                 return False
             elif beyond == len(text) or (closed == MORE and head == NO):
                 cursor.at = len(text)
@@ -180,14 +188,14 @@ class CallReader:
     def _resumes(self) -> Reading[bool]:
         """After a fault: whether the section goes on with a call. Its closer is passed."""
         cursor, syntax = self._cursor, self._syntax
-        while syntax.sectioned:
+        while self._sectioned:
             text, at = cursor.text, cursor.at
-            closed = first_of(syntax.section_closers, text, at)
+            closed = self._match(self._closers, text, at)
             if closed >= 0:
                 cursor.at = closed
                 break
             separated = syntax.separator.match(text, at)
-            lead = first_of((lead.match for lead in syntax.leads), text, max(at, separated))
+            lead = self._match(syntax.leads, text, max(at, separated))
             if lead >= 0:
                 cursor.at = max(at, separated)
                 return True
@@ -256,24 +264,22 @@ class CallReader:
 
     def _ends_pairs(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
         """The call's tail. A mere bracket may be part of a value, so what follows it must fit too."""
-        syntax = self._syntax
         end = self._tail(shape, slots, text, at)
-        if end < 0 or not shape.weak_tail or not syntax.section_closers:
+        if end < 0 or not shape.weak_tail or not self._closers:
             return end
-        beyond = first_of((*syntax.section_closers, self._another_call), text, end)
-        return end if beyond >= 0 or (beyond == MORE and self._cursor.final and text[end:].strip()) else beyond
-
-    def _another_call(self, text: str, at: int) -> int:
-        at = self._syntax.separator.match(text, at)
-        return at if at < 0 else self._syntax.shapes[-1].head.match(text, at, {}, self._odd or ())
+        beyond = first_of(self._closers, text, end, final=True)
+        if beyond == NO:
+            separated = self._syntax.separator.match(text, end)
+            beyond = separated if separated < 0 else shape.head.match(text, separated, {}, self._odd or ())
+        return end if beyond >= 0 or (beyond == MORE and self._cursor.final) else beyond
 
     def _ends_output(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
         """The call's tail, with nothing after it but the section's closer and a stop."""
         end = self._tail(shape, slots, text, at)
         if end < 0:
             return end
-        for optional in (self._syntax.section_closers, self._syntax.stops):
-            beyond = first_of(optional, text, end)
+        for optional in (self._closers, self._syntax.stops):
+            beyond = self._match(optional, text, end)
             if beyond == MORE and not self._cursor.final:
                 return MORE
             end = max(end, beyond)
@@ -283,14 +289,12 @@ class CallReader:
         """Set the broken call aside, up to its closer or to the next thing that is surely not part of it."""
         cursor, syntax = self._cursor, self._syntax
         self._message.drafts.clear()
-        closers = [literal.match for literal in syntax.call_closers]
-        landmarks = [literal.match for literal in syntax.landmarks]
         if isinstance(fault, Cut):
             cursor.at = len(cursor.text)
         while cursor.at < len(cursor.text) or not cursor.final:
             text = cursor.text
             at = cursor.at = syntax.recovery.find(text, cursor.at)
-            closed, marked = first_of(closers, text, at), first_of(landmarks, text, at)
+            closed, marked = self._match(syntax.call_closers, text, at), self._match(syntax.landmarks, text, at)
             if (at == len(text) or MORE in (closed, marked)) and not cursor.final:
                 yield EAGER
             elif closed >= 0:
@@ -301,6 +305,8 @@ class CallReader:
             else:
                 cursor.at = min(at + 1, len(text))
         raw = cursor.since(since).strip()
-        if isinstance(fault, Cut) and (stop := next(filter(raw.endswith, syntax.stop_texts), None)):
+        if isinstance(fault, Cut) and (
+            stop := next((stop.text for stop in syntax.stops if raw.endswith(stop.text)), None)
+        ):
             raw, self.stopped = raw.removesuffix(stop), True
         self._message.reject(raw, str(fault))

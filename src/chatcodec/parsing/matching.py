@@ -35,12 +35,12 @@ def exactly(literal: str, text: str, at: int) -> int:
     return MORE if len(text) - at < len(literal) and literal.startswith(text[at:]) else NO
 
 
-def first_of(matchers: Iterable[Matcher], text: str, at: int) -> int:
-    """Match any of these, without waiting on one that another has beaten."""
+def first_of(literals: Iterable["Literal"], text: str, at: int, final: bool) -> int:
+    """Match the first of these that fits. Until the text is `final`, an earlier one that may yet fit is waited for."""
     result = NO
-    for matcher in matchers:
-        end = matcher(text, at)
-        if end >= 0:
+    for literal in literals:
+        end = literal.match(text, at)
+        if end >= 0 or (end == MORE and not final):
             return end
         result = min(result, end)
     return result
@@ -54,12 +54,13 @@ def odd_ones(names: Collection[str]) -> Sequence[str]:
 class Literal:
     """A literal, with any whitespace before and between its atoms. Whitespace after it is not taken."""
 
-    __slots__ = ("atoms", "padding", "text", "whole_word")
+    __slots__ = ("atoms", "padding", "starts_line", "text", "whole_word")
 
     def __init__(self, literal: str) -> None:
         self.text = literal.strip()
         self.atoms = atoms(literal)
         self.padding = literal[len(literal.rstrip()) :]
+        self.starts_line = literal.startswith("\n")
         # The opener `>>>all\n` must not match the start of a call to `allocate`.
         self.whole_word = bool(self.padding) and self.text[-1:].isalnum()
 

@@ -12,7 +12,7 @@ from chatcodec.parsing.cursor import Broken, Cursor, Reading
 from chatcodec.parsing.matching import MORE, NO, Matcher, exactly, odd_ones, skip_space
 from chatcodec.parsing.objects import scalar
 from chatcodec.parsing.schema import Schema, typed
-from chatcodec.parsing.syntax import PairShape, PairSyntax
+from chatcodec.parsing.syntax import PairSyntax
 from chatcodec.parsing.values import WORDS, Collector, Sink, ValueReader
 
 _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#34;": '"', "&apos;": "'", "&#39;": "'"}
@@ -151,7 +151,8 @@ class PairReader:
         cursor, record, shape = self._cursor, self._record, self._shape
         types = shape.types or schema.types
         if shape.padding:
-            cursor.at = max(cursor.at, (yield from cursor.settle(partial(exactly, shape.padding))))
+            padded = yield from cursor.settle(partial(exactly, shape.padding))
+            cursor.at = max(cursor.at, padded)
         if record.quote:
             yield from self._literal(sink, types)
         elif record.notation == "tags" and (not types or "array" in types or "object" in types):
@@ -235,8 +236,3 @@ class PairReader:
         if end == NO:
             raise Broken("an argument is not closed after its value")
         self._cursor.at = end
-
-
-def starts_pair(shapes: list[PairShape], text: str, at: int) -> int:
-    """Match what a pair starts with, as far as its key."""
-    return max((shape.head.lead.match(text, at) for shape in shapes), key=lambda end: (end >= 0, end == MORE))

@@ -109,6 +109,7 @@ class PairSyntax:
         self.record = pairs
         patterns = dict.fromkeys([*(pattern for _, pattern in pairs.typed), pairs.pair])
         self.shapes = [PairShape(pairs, pattern, tails) for pattern in patterns]
+        self.leads = [shape.head.lead for shape in self.shapes]
         self.separator = Literal(pairs.separator if pairs.separator.strip() or self.shapes[0].delimited else ",")
         self.needs_separator = bool(pairs.separator.strip())
         self.quote = (pairs.quote, Delimiter([pairs.quote])) if pairs.quote else None
@@ -127,16 +128,16 @@ class CallSyntax:
         by_lead: dict[str, list[Shape]] = {}
         for shape in self.shapes:
             by_lead.setdefault(shape.head.lead.text, []).append(shape)
-        self.starts = [Start(calls, each, group) for each in calls.section.open or ("",) for group in by_lead.values()]
+        openers = (*(calls.section.open or ("",)), *calls.tolerated_section.open)
+        section_closers = calls.section.close + calls.tolerated_section.close
+        self.starts = [Start(calls, opener, shapes) for opener in openers for shapes in by_lead.values()]
         self.inline_starts = [start for start in self.starts if not start.anchored]
         self.marked_starts = [start for start in self.inline_starts if not start.plain]
         self.leads = [shape.head.lead for shape in self.shapes if not is_plain(shape.head.lead.text)]
-        self.sectioned = bool(calls.section.open)
-        self.section_closers = [literal.match for literal in _literals(calls.section.close)]
+        self.section_closers = _literals(section_closers)
         self.separator = Literal(calls.separator or "")
         self.plain_separator = bool(self.separator.text) and is_plain(self.separator.text)
-        self.stops = [literal.match for literal in _literals(format.stops)]
-        self.stop_texts = format.stops
+        self.stops = _literals(format.stops)
         tails = [shape.tail.lead.text for shape in self.shapes]
         self.pairs = PairSyntax(calls.pairs, tails) if calls.pairs else None
         self.paths = _with_synonyms(object_paths(calls.object) or {}) if calls.object else {}
@@ -144,7 +145,7 @@ class CallSyntax:
         # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.
         closers = [*tails, *(shape.closer for shape in self.shapes)]
         self.call_closers = _literals(closer for closer in closers if not is_plain(closer))
-        landmarks = [*calls.section.open, *calls.section.close, *format.content.close, calls.separator or ""]
+        landmarks = [*openers, *section_closers, *format.content.close, calls.separator or ""]
         marked = [text for text in landmarks if not is_plain(text)]
         self.landmarks = [*self.leads, *_literals([*marked, *format.stops])]
 

@@ -77,6 +77,8 @@ class Turn:
         cursor = self._cursor
         result = NO
         for literal, mark in marks:
+            if mark is Mark.STOP and literal.starts_line and cursor.preceding(cursor.at) != "\n":
+                continue
             end = literal.match(cursor.text, cursor.at)
             if end == MORE and not cursor.final:
                 return MORE

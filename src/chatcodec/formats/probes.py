@@ -1,0 +1,103 @@
+"""The conversations that a Format is learned from. Their texts are sentinels that no template would write itself."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from chatcodec.errors import TemplateError
+
+ASK, ASK_AGAIN, CONTENT, REASONING, RESULT = "Uqxask", "Uqxagain", "Cqxanswer", "Rqxthought", "Tqxresult"
+NAMES = ("fqxone", "fqxtwo")
+IDS = ("iQx7aBcDe", "iQx8fGhJk")
+KEYS = ("kqxa", "kqxb")
+VALUES = ("Vqxa", "Vqxb")
+
+Call = tuple[str, dict[str, Any]]
+"""A tool's name, and arguments."""
+
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+# What a template writes after a probe is a few lines. More than this is no turn, and would only cost time.
+_LONGEST_TURN = 8000
+
+
+class Prober(Protocol):
+    """Renders canonical messages, respelled as the template wants them."""
+
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def end_tokens(self) -> tuple[str, ...]: ...
+
+    def render(
+        self,
+        messages: list[dict[str, Any]],
+        *,
+        tools: list[dict[str, Any]] | None = None,
+        add_generation_prompt: bool = False,
+        thinking: bool | None = None,
+    ) -> str: ...
+
+
+def schema_of(value: Any) -> dict[str, Any]:
+    """A schema of the kind that any template can list."""
+    schema: dict[str, Any] = {"type": _TYPES.get(type(value), "string"), "description": "A value."}
+    if isinstance(value, dict):
+        schema |= {"properties": {key: schema_of(member) for key, member in value.items()}, "required": list(value)}
+    elif isinstance(value, list):
+        schema["items"] = schema_of(value[0])
+    return schema
+
+
+def _tool(name: str) -> dict[str, Any]:
+    parameters = schema_of(dict(zip(KEYS, VALUES, strict=True)))
+    return {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": parameters}}
+
+
+def _user(text: str) -> dict[str, Any]:
+    return {"role": "user", "content": text}
+
+
+class Probes:
+    """Each probe gives what follows the user's text, or "" if the template refuses it. `error` is the last refusal."""
+
+    def __init__(self, prober: Prober) -> None:
+        self.source = prober.source
+        self.end_tokens = tuple(token for token in prober.end_tokens if token.strip())
+        self.error: TemplateError | None = None
+        self.answered = False
+        """Whether calls are followed by their results, for templates that show them only then."""
+        self._prober = prober
+        self._tools: list[dict[str, Any]] | None = [_tool(name) for name in NAMES]
+        if CONTENT not in self.turn(CONTENT):
+            self._tools = None
+
+    def prompt(self, thinking: bool | None = None, add_generation_prompt: bool = True) -> str:
+        return self._render([], thinking, add_generation_prompt)
+
+    def turn(self, content: str = "", reasoning: str = "", calls: Sequence[Call] = (), past: bool = False) -> str:
+        """An assistant turn that is the last one, or with `past`, one that the user has answered."""
+        turn: dict[str, Any] = {"role": "assistant", "content": content}
+        rest = []
+        if reasoning:
+            turn["reasoning_content"] = reasoning
+        for call_id, (name, arguments) in zip(IDS, calls, strict=False):
+            function = {"name": name, "arguments": arguments}
+            turn.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
+            if past or self.answered:
+                rest.append({"role": "tool", "name": name, "tool_call_id": call_id, "content": RESULT})
+        if past and not calls:
+            rest.append(_user(ASK_AGAIN))
+        return self._render([turn, *rest], True if reasoning else None, False).partition(RESULT)[0]
+
+    def _render(self, messages: list[dict[str, Any]], thinking: bool | None, add_generation_prompt: bool) -> str:
+        try:
+            text = self._prober.render(
+                [_user(ASK), *messages],
+                tools=self._tools,
+                add_generation_prompt=add_generation_prompt,
+                thinking=thinking,
+            )
+        except TemplateError as error:
+            self.error = error
+            return ""
+        return text.rpartition(ASK)[2][:_LONGEST_TURN] if ASK in text else ""

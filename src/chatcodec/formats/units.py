@@ -1,0 +1,84 @@
+"""Comparing renders by whole markers and words. By characters, `<think>` and `</think>` would share a `<`."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from chatcodec.formats.records import split_markers
+
+_UNIT = re.compile(r"\w+|.", re.DOTALL)
+_CLOSING = tuple(">)]}\"'")
+
+
+def units(literal: str) -> list[str]:
+    """Markers, words and single characters, which join to the literal."""
+    pieces = split_markers(literal)
+    return [unit for place, piece in enumerate(pieces) for unit in ([piece] if place % 2 else _UNIT.findall(piece))]
+
+
+def solid(literal: str) -> list[str]:
+    """The units that are not whitespace."""
+    return [unit for unit in units(literal) if not unit.isspace()]
+
+
+def shared(first: Iterable[str], second: Iterable[str]) -> int:
+    """How many units the two start with in common."""
+    count = 0
+    for one, other in zip(first, second, strict=False):
+        if one != other:
+            break
+        count += 1
+    return count
+
+
+def leading_space(text: str) -> str:
+    return text[: len(text) - len(text.lstrip())]
+
+
+def trailing_space(text: str) -> str:
+    return text[len(text.rstrip()) :]
+
+
+def cut(text: str, count: int) -> tuple[str, str]:
+    """The text up to the end of its first `count` solid units, and the rest."""
+    at = 0
+    for unit in solid(text)[:count]:
+        at = text.index(unit, at) + len(unit)
+    return text[:at], text[at:]
+
+
+def after(literal: str, text: str) -> str | None:
+    """The rest of a text that starts with this literal, whatever its whitespace. The literal's padding goes too."""
+    wanted = solid(literal)
+    if not wanted or solid(text)[: len(wanted)] != wanted:
+        return None
+    return cut(text, len(wanted))[1].removeprefix(trailing_space(literal))
+
+
+def before(literal: str, text: str) -> str | None:
+    """The start of a text that ends with this literal, whatever its whitespace. The literal's padding goes too."""
+    wanted, found = solid(literal), solid(text)
+    if not wanted or found[-len(wanted) :] != wanted:
+        return None
+    start, rest = cut(text, len(found) - len(wanted))
+    return start + leading_space(rest).removesuffix(leading_space(literal))
+
+
+def repetition(start: str, middle: str, end: str, lead: Sequence[str]) -> tuple[str, str, str, str, str]:
+    """Take apart the text before, between and after two items.
+
+    What the middle shares with the end closes an item, and what it shares with the start opens one. This gives the
+    list's opener, an item's opener, the separator, an item's closer and the list's closer. `lead` holds the unit that
+    this syntax starts its openers with, which settles who owns text that both could claim.
+    """
+    first, between, last = units(start), units(middle), units(end)
+    closes = shared(between, last)
+    opens = len(between) - shared(reversed(between), reversed(first))
+    if opens < closes:
+
+        def merit(at: int) -> tuple[bool, bool, bool, int]:
+            following = between[at] if at < len(between) else ""
+            return following not in _CLOSING, following in lead, "".join(between[at - 1 : at]).isspace(), at
+
+        opens = closes = max(range(opens, closes + 1), key=merit)
+    closer, separator, opener = "".join(between[:closes]), "".join(between[closes:opens]), "".join(between[opens:])
+    return start.removesuffix(opener), opener, separator, closer, end.removeprefix(closer)

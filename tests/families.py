@@ -88,3 +88,37 @@ FORMATS: dict[str, Format] = {
         stops=("<|return|>", "<|call|>"),
     ),
 }
+
+
+def _python(**pairs):
+    return chatml(
+        section=Block(open=("[",), close=("]",)),
+        call=("{name}({args})",),
+        pairs=Pairs(**{"pair": "{key}={value}", "separator": ", ", "quote": '"', "escape": "backslash", **pairs}),
+        separator=", ",
+    )
+
+
+def _tags(**pairs):
+    return chatml(call=("<call={name}>{args}</call>",), pairs=Pairs(pair="<arg={key}>{value}</arg>", **pairs))
+
+
+# Rarer choices within those families.
+VARIANTS: dict[str, Format] = {
+    "bare_python": _python(),
+    "python_without_escapes": _python(quote="'", escape="none"),
+    "python_without_quotes": _python(quoting="none"),
+    "python_all_quoted": _python(quoting="all"),
+    "python_without_commas": _python(separator=""),
+    "bare_list": chatml(section=Block(open=("[",), close=("]",)), call=("{object}",), object=OBJECT, separator=", "),
+    "name_as_key": chatml(call=("<call>{object}</call>",), object='{"{name}": {args}}', separator=""),
+    "wire_object": chatml(
+        call=("<call>{object}</call>",),
+        object='{"id": "{id}", "type": "function", "function": {"name": "{name}", "arguments": {args}}}',
+        separator="",
+    ),
+    "no_closer": chatml(call=("[CALL]{name}[ID]{id}[ARGS]{args}", "[CALL]{name}[ARGS]{args}"), separator=""),
+    "xml_entities": _tags(escape="xml", escaped_keys=True),
+    "cdata": _tags(escape="cdata"),
+    "json_in_tags": _tags(quote='"', escape="backslash"),
+}

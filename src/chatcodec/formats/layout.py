@@ -3,7 +3,7 @@
 import re
 
 from chatcodec.formats.probes import ASK_AGAIN, CONTENT, KEYS, NAMES, REASONING, VALUES, Probes
-from chatcodec.formats.records import Block, markers_in
+from chatcodec.formats.records import Block, markers_in, split_markers
 from chatcodec.formats.units import after, before, cut, leading_space, shared, solid, trailing_space, units
 
 ONE_CALL = [(NAMES[0], {KEYS[0]: VALUES[0]})]
@@ -84,8 +84,8 @@ class Layout:
         if rest is not None and rest.strip():
             return rest.lstrip()
         # The template writes the header with the user's turn, or has none.
-        ending = solid(self._plain.partition(CONTENT)[2] or self._onward)[:1]
-        rest = after("".join(ending), lead_in)
+        ending = "".join(solid(self._plain.partition(CONTENT)[2] or self._onward)[:1])
+        rest = after(ending, lead_in) if markers_in(ending) else None
         return (rest if rest and rest.strip() else lead_in).lstrip()
 
     def _learn_lead_in(self) -> str:
@@ -136,12 +136,14 @@ class Layout:
     def _opener(self, text: str) -> str:
         """What comes before the reasoning. If every turn has it, it was taken for the end of the header."""
         opener = self.body(text).partition(REASONING)[0]
-        count = len(solid(self._lead_in))
-        if not opener.strip() and len(markers_in(self._header(self._lead_in))) > 1:
-            self._lead_in = cut(self._lead_in, count - 1)[0]
-            self._padding = ""
-            return self.body(text).partition(REASONING)[0]
-        return opener
+        header = self._header(self._lead_in).rstrip()
+        *start, marker, rest = ["", "", *split_markers(header)]
+        taken = rest if rest else marker
+        if opener.strip() or not (marker if rest else "".join(start).strip()):
+            return opener
+        self._lead_in = self._lead_in.rstrip().removesuffix(taken).rstrip()
+        self._padding = ""
+        return self.body(text).partition(REASONING)[0]
 
     def _around_reasoning(self) -> tuple[str, str] | None:
         middle, content, rest = self._reasoned.partition(REASONING)[2].partition(CONTENT)

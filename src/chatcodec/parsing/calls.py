@@ -176,7 +176,7 @@ class CallReader:
             elif (stop := self._match(syntax.stops, text, at)) == MORE and not cursor.final:
                 yield EAGER
             elif unclosed and (head == MORE or stop >= 0):
-                raise Cut
+                raise Cut if stop < 0 else Broken("the turn ends before its calls do")
             elif stop >= 0 or not (self._closers or head == MORE):
                 return False
             elif beyond == len(text) or (closed == MORE and head == NO):

@@ -20,7 +20,6 @@ Wake = Callable[[str], object]
 
 _SPACE = re.compile(rf"\s{{0,{REACH}}}").match
 _ODD = re.compile(r"[^\w.-]").search
-_NOT_IN_NAMES = "<>\"'(){}[],=&`"
 
 
 def skip_space(text: str, at: int) -> int:
@@ -124,7 +123,8 @@ def _slot_run(slot: str, before: str, after: str, spaced_keys: bool) -> Callable
     elif slot == "key" and spaced_keys:
         allowed = rf"[^\n,(){{}}\[\]{stop}]"
     else:
-        allowed = rf"[^\s{re.escape(_NOT_IN_NAMES)}{stop}]"
+        punctuation = ".-/:$" if slot == "key" else ".-/:"
+        allowed = rf"[\w{re.escape(punctuation.replace(ends, '') if ends else punctuation)}]"
     return re.compile(rf"{allowed}{{1,{REACH}}}").match
 
 

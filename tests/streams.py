@@ -1,0 +1,106 @@
+"""Ways to run the parser on a Format, and what must hold for any output."""
+
+import json
+
+from chatcodec.errors import ParseError
+from chatcodec.formats.opening import Opening
+from chatcodec.formats.writing import write_calls
+from chatcodec.parsing import Stream, parse
+from chatcodec.records import Tool
+
+STRING, INTEGER = {"type": "string"}, {"type": "integer"}
+PROPERTIES = {
+    "text": STRING,
+    "path": STRING,
+    "count": INTEGER,
+    "ratio": {"type": "number"},
+    "flag": {"type": "boolean"},
+    "tags": {"type": "array", "items": STRING},
+    "place": {"type": "object", "properties": {"zip": STRING, "floors": {"type": "array", "items": INTEGER}}},
+}
+TOOLS = {name: Tool(name, {"type": "object", "properties": PROPERTIES}) for name in ("save", "save-all", "idle")}
+START = Opening()
+
+
+def stream(format, opening=START, tools=TOOLS, vocabulary=None, **options):
+    def new_id(name, index):
+        return f"made{index:05d}"
+
+    return Stream(format, opening, tools, new_id=new_id, vocabulary=lambda: vocabulary, **options)
+
+
+def message(format, output, is_partial=False, **options):
+    """The whole-text parse, even where a call is invalid."""
+    try:
+        return parse(stream(format, **options), output, is_partial)
+    except ParseError as error:
+        return error.message
+
+
+def calls_of(parsed):
+    functions = [call["function"] for call in parsed["tool_calls"] or ()]
+    return [(function["name"], json.loads(function["arguments"])) for function in functions]
+
+
+def written(format, calls):
+    numbered = [(f"model{index:04d}", name, arguments) for index, (name, arguments) in enumerate(calls)]
+    return "".join(part.text for part in write_calls(format, numbered))
+
+
+def turn(format, reasoning="", content="", calls=()):
+    """An assistant turn in the Format's syntax, without its stop."""
+    text = format.reasoning.open[0] + reasoning + format.reasoning.close[0] if reasoning else ""
+    if content:
+        text += "".join(format.content.open[:1]) + content
+        text += "".join(format.content.close[:1]) + format.calls.gap if calls else ""
+    return text + written(format, calls)
+
+
+def fed(parser, chunks):
+    return [delta for chunk in chunks for delta in parser.feed(chunk)] + parser.finish()
+
+
+def joined(deltas):
+    """The message that a client builds from the deltas."""
+    built = {key: "".join(delta.get(key, "") for delta in deltas) or None for key in ("content", "reasoning_content")}
+    calls = {}
+    for piece in (piece for delta in deltas for piece in delta.get("tool_calls", ())):
+        call = calls.setdefault(piece["index"], {"id": "", "name": "", "arguments": ""})
+        for key in call:
+            call[key] += (piece if key == "id" else piece.get("function", {})).get(key, "")
+    return built, list(calls.values())
+
+
+def check_chunking(format, chunks, **options):
+    """These chunks give the message that the whole text does, and deltas that add up to it. Returns that message."""
+    whole = message(format, "".join(chunks), **options)
+    calls = [{"id": call["id"], **call["function"]} for call in whole["tool_calls"] or ()]
+    for call in calls:
+        assert isinstance(json.loads(call["arguments"], parse_int=str), dict)
+    for partial_calls in (False, True):
+        parser = stream(format, partial_calls=partial_calls, **options)
+        texts, sent = joined(fed(parser, chunks))
+        assert texts == {key: whole[key] for key in texts}
+        if partial_calls and "invalid_tool_calls" in whole:  # A call that broke has used up an index.
+            assert [call["function"] for call in parser.message["tool_calls"] or ()] == [
+                call["function"] for call in whole["tool_calls"] or ()
+            ]
+        else:
+            assert parser.message == whole
+            assert sent == calls
+    return whole
+
+
+def every_way(format, output, **options):
+    for size in (1, 3, 7):
+        whole = check_chunking(format, [output[at : at + size] for at in range(0, len(output), size)], **options)
+    return whole
+
+
+def fragments(format):
+    """Pieces that make confusing outputs when put together at random."""
+    literals = [*format.literals(), *format.stops]
+    halves = [half for literal in literals for half in (literal[: len(literal) // 2], literal[len(literal) // 2 :])]
+    calls = [written(format, [call]) for call in (("save", {"text": "a", "tags": ["b"]}), ("idle", {}))]
+    words = ["save", "idle", "text", "count", "7", "true", " ", "\n", "é", '"name"', '"arguments"', '{"name": "save"']
+    return [*literals, *literals, *halves, *calls, *calls, *words, *"{}[]()\"'\\,:=<"]

@@ -1,0 +1,142 @@
+"""The calls of a turn, for the offered tools, in a Format's own syntax."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from chatcodec.errors import RequestError
+from chatcodec.formats.records import Calls, fill, split
+
+from .analysis import is_nullable
+from .derivative import after
+from .notation import GAP, SPACE
+from .quoting import JSON_QUOTES, writable
+from .tree import EMPTY, NEVER, Marker, Node, Text, choice, lexeme, marker, one_of, repeat, rule, seq, span
+
+_ID = repeat(choice([span("a", "z"), span("A", "Z"), span("0", "9"), one_of("_-")]), 1, 40)
+_INDEX = choice([Text("0"), seq(span("1", "9"), repeat(span("0", "9"), 0, 3))])
+_JSON_PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\{(?:args|index)\}|[^\s\w]|[\w.+-]+')
+
+Piece = Node | str
+"""A part that is the same for all tools; or "{name}", "{args}", or a JSON string that holds the name."""
+
+
+class CallPattern:
+    """One pattern of a call, without its outer whitespace."""
+
+    def __init__(self, calls: Calls, pattern: str) -> None:
+        self.opener = split(pattern)[0]
+        self.has_object = "{object}" in pattern
+        spelled = calls.spelled(pattern)
+        self.has_arguments = "{args}" in spelled
+        self.has_pairs = calls.pairs is not None
+        self._calls = calls
+        # A grammar cannot copy what the model chose, so a slot that repeats is given one value.
+        self._slots = {
+            "id": _ID if spelled.count("{id}") < 2 else Text("call00000"),
+            "index": _INDEX if spelled.count("{index}") < 2 else Text(str(calls.first_index)),
+        }
+        self.pieces = self._pieces(pattern.strip())
+        varying = [at for at, piece in enumerate(self.pieces) if isinstance(piece, str)]
+        self._varying = self.pieces[varying[0] : varying[-1] + 1]
+        self.before = seq(*self.filled(self.pieces[: varying[0]], "", EMPTY))
+        self.after = seq(*self.filled(self.pieces[varying[-1] + 1 :], "", EMPTY))
+
+    def middle(self, name: str, arguments: Node) -> Node:
+        """What lies between `before` and `after` in a call to one tool."""
+        return seq(*self.filled(self._varying, name, arguments))
+
+    def filled(self, pieces: Sequence[Piece], name: str, arguments: Node) -> list[Node]:
+        return [
+            (arguments if piece == "{args}" else _named(piece, name)) if isinstance(piece, str) else piece
+            for piece in pieces
+        ]
+
+    def _pieces(self, pattern: str) -> list[Piece]:
+        pieces: list[Piece] = []
+        for at, part in enumerate(split(fill(pattern, id=self._calls.id or "{id}"))):
+            if not at % 2:
+                pieces += [Marker(part)] if part else []
+            elif part == "object":
+                pieces += self._object()
+            else:
+                pieces.append(lexeme(self._slots[part]) if part in self._slots else f"{{{part}}}")
+        return pieces
+
+    def _object(self) -> list[Piece]:
+        """The object is read as real JSON, so it has JSON's whitespace, and its strings are lexed as JSON's are."""
+        pieces: list[Piece] = []
+        for part in _JSON_PIECE.findall(self._calls.object or ""):
+            if "{name}" in part or part == "{args}":
+                pieces.append(part)
+            elif part in ("{", "[", ",", ":"):
+                pieces += [Text(part), SPACE]
+            elif part in ("}", "]"):
+                pieces += [SPACE, Text(part)]
+            else:
+                parts = enumerate(split(part))
+                pieces.append(lexeme(seq(*(self._slots[p] if at % 2 else writable(p) for at, p in parts))))
+        return pieces
+
+
+def _named(piece: str, name: str) -> Node:
+    return writable(name) if piece == "{name}" else JSON_QUOTES.string(Text(fill(piece[1:-1], name=name)))
+
+
+class CallSyntax:
+    """What does not depend on the tools. `tolerated` are patterns that start as no usual call does."""
+
+    def __init__(self, calls: Calls) -> None:
+        asked = [*calls.call, *([] if calls.empty is None else [calls.empty])]
+        self.asked = [CallPattern(calls, pattern) for pattern in asked]
+        usual = {pattern.opener.strip() for pattern in self.asked}
+        self.tolerated = [CallPattern(calls, p) for p in calls.tolerated if split(p)[0].strip() not in usual]
+        leading = " " * any(pattern[:1].isspace() for pattern in asked)
+        trailing = " " * any(pattern[-1:].isspace() for pattern in asked)
+        self.sections = {text: _spaced(text.lstrip() + leading) for text in calls.section.open} or {"": EMPTY}
+        self.separator = NEVER if calls.separator is None else _spaced(trailing + calls.separator + leading)
+        self.closer = choice([_spaced(trailing + text.rstrip()) for text in calls.section.close] or [EMPTY])
+
+
+syntax_of = lru_cache(maxsize=256)(CallSyntax)
+
+
+def _spaced(text: str) -> Node:
+    """A literal between calls. Templates vary the whitespace around those from call to call, so it is left open."""
+    if not text.strip():
+        return GAP if text else EMPTY
+    return seq(GAP if text[0].isspace() else EMPTY, marker(text.strip()), GAP if text[-1].isspace() else EMPTY)
+
+
+class CallGrammar:
+    """`arguments` has each tool's name and the grammar of its `{args}`."""
+
+    def __init__(self, syntax: CallSyntax, arguments: dict[str, Node], parallel: bool) -> None:
+        self.syntax = syntax
+        self._arguments = arguments
+        self._calls: dict[CallPattern, Node] = {}
+        self._call = rule("call", choice(map(self._call_in, syntax.asked)))
+        if self._call is NEVER:
+            raise RequestError("no tool has a name that a model can write", "tools")
+        more = repeat(seq(syntax.separator, self._call)) if parallel else EMPTY
+        self.rest = rule("more", seq(more, syntax.closer, GAP))
+        """All that follows the first call."""
+
+    def whole(self) -> Node:
+        return seq(choice(self.syntax.sections.values()), self._call, self.rest)
+
+    def starting(self, section: str, pattern: CallPattern) -> Node:
+        """The calls that start in this way."""
+        return seq(self.syntax.sections[section], self._call_in(pattern), self.rest)
+
+    def tools_for(self, pattern: CallPattern) -> dict[str, Node]:
+        if pattern.has_arguments:
+            return self._arguments
+        nothing = "" if pattern.has_pairs else "{}"
+        return {name: EMPTY for name, node in self._arguments.items() if is_nullable(after(node, nothing))}
+
+    def _call_in(self, pattern: CallPattern) -> Node:
+        if pattern not in self._calls:
+            tools = choice([pattern.middle(name, node) for name, node in self.tools_for(pattern).items()])
+            self._calls[pattern] = seq(pattern.before, rule("tool", tools), pattern.after)
+        return self._calls[pattern]

@@ -1,0 +1,181 @@
+"""From a request's tools, schema or grammar to a `Constraint`, which gives each engine its own form of it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakKeyDictionary
+
+from chatcodec.errors import RequestError
+from chatcodec.formats.opening import Opening
+from chatcodec.formats.records import Calls, Format
+from chatcodec.limits import DEFAULT_LIMITS, Limits
+from chatcodec.records import Tool
+
+from .calls import CallGrammar, syntax_of
+from .derivative import after
+from .gbnf import to_gbnf
+from .lark import to_lark
+from .notation import Brackets, Layout
+from .pairs import layout_of
+from .reader import read_gbnf
+from .schema.document import Budget, Document
+from .schema.values import Values
+from .tree import NEVER, Grammar, Node, rule
+from .triggers import GrammarTrigger, sampler_triggers, triggers_for
+from .turn import forced_turn, free_text, free_turn
+
+if TYPE_CHECKING:
+    from chatcodec.tokens import Tokenizer
+
+    from .sampler import GrammarSampler
+
+_ANSWER = Brackets(any_order=False)
+"""An answer keeps the schema's order of keys, which is how callers make a model give its reasons first."""
+_ARGUMENTS = Brackets(any_order=True)
+_NO_PARAMETERS: dict[str, Any] = {"properties": {}}
+_PATTERN_TRIGGER = 2
+
+
+class Constraint:
+    """`gbnf` is for llama.cpp, with `triggers` if it is `lazy`. The other forms cover the whole output."""
+
+    def __init__(
+        self,
+        format: Format,
+        whole: Grammar,
+        gbnf: str,
+        triggers: tuple[GrammarTrigger, ...] = (),
+        notes: tuple[str, ...] = (),
+    ) -> None:
+        self.gbnf = gbnf
+        self.lazy = bool(triggers)
+        self.triggers = triggers
+        self.notes = notes
+        self._format = format
+        self._whole = whole
+        self._samplers: WeakKeyDictionary[Tokenizer, GrammarSampler] = WeakKeyDictionary()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constraint, (self._format, self._whole, self.gbnf, self.triggers, self.notes)
+
+    @cached_property
+    def eager_gbnf(self) -> str:
+        return to_gbnf(self._whole)
+
+    def lark(self, tokenizer: "Tokenizer | None" = None) -> str:
+        """With a tokenizer, a marker that is a control token may be written as that token."""
+        if tokenizer is None:
+            return self._plain_lark
+        ends = self._end_ids(tokenizer)
+        return to_lark(self._whole, {text: token for text, token in tokenizer.controls.items() if token not in ends})
+
+    def sampler(self, tokenizer: "Tokenizer") -> "GrammarSampler":
+        from .sampler import GrammarSampler
+
+        if tokenizer not in self._samplers:
+            self._samplers[tokenizer] = GrammarSampler(
+                tokenizer.guidance(self._end_ids(tokenizer)), self.lark(tokenizer)
+            )
+        return self._samplers[tokenizer].copy()
+
+    def llama_server_fields(self) -> dict[str, Any]:
+        # A word that happens to be one token would be turned into a token trigger, which other spellings get past.
+        triggers = [{"type": _PATTERN_TRIGGER, "value": pattern} for pattern in sampler_triggers(self.triggers)[0]]
+        return {"grammar": self.gbnf, "grammar_lazy": self.lazy, "grammar_triggers": triggers}
+
+    @cached_property
+    def _plain_lark(self) -> str:
+        return to_lark(self._whole, {})
+
+    def _end_ids(self, tokenizer: "Tokenizer") -> frozenset[int]:
+        """A stop that is also part of a longer literal does not end the output."""
+        literals = "\0".join(self._format.literals())
+        stops = {tokenizer.controls.get(stop): stop in literals for stop in self._format.stops}
+        ends = tokenizer.end_ids.union(token for token, is_inner in stops.items() if token is not None and not is_inner)
+        return ends or frozenset(token for token in stops if token is not None)
+
+
+def json_schema_to_gbnf(schema: dict[str, Any] | bool, *, strict: bool = True, limits: Limits = DEFAULT_LIMITS) -> str:
+    """A GBNF grammar of JSON texts that are valid under the schema.
+
+    A keyword that no grammar can enforce is a RequestError. With `strict=False` it is left out.
+    """
+    rules: dict[str, Node] = {}
+    document = Document(schema, "schema", "schema", strict, Budget(limits))
+    return to_gbnf(Grammar(_ANSWER.item(Values(document, _ANSWER, rules).whole()), rules))
+
+
+def constrain(
+    format: Format,
+    opening: Opening,
+    tools: Sequence[Tool],
+    *,
+    tool_choice: Literal["auto", "required", "none"],
+    parallel: bool,
+    schema: dict[str, Any] | bool | None,
+    strict_schema: bool,
+    grammar: str | None,
+    limits: Limits,
+) -> Constraint:
+    """Raises RequestError or LimitError."""
+    may_call = bool(tools) and tool_choice != "none"
+    if grammar is not None:
+        if may_call or schema is not None:
+            raise RequestError(
+                'it cannot go with `response_format`, or with tools unless `tool_choice` is "none"', "grammar"
+            )
+        whole, is_portable = read_gbnf(grammar, limits)
+        return Constraint(format, whole, grammar if is_portable else to_gbnf(whole))
+    if tool_choice == "required" and not (tools and format.calls):
+        reason = format.unlearned or "the template shows none" if tools else "no tools are offered"
+        raise RequestError(f"a call cannot be required: {reason}", "tool_choice")
+    builder = _Builder(limits)
+    calls = builder.calls(format.calls, tools, parallel) if may_call and format.calls else None
+    triggers: tuple[GrammarTrigger, ...] = ()
+    if tool_choice == "required" or schema is not None:
+        answer = NEVER if tool_choice == "required" else builder.answer(schema, strict_schema, opening)
+        root = triggered = forced_turn(format, opening, calls.whole() if calls else NEVER, answer)
+    else:
+        text = free_text(format, (tool.name for tool in tools))
+        root, triggered = free_turn(format, opening, text, calls, builder.rules)
+        if not opening.written and (text.anywhere or text.anchored):
+            triggers = triggers_for(format, opening, text.anywhere, text.anchored)
+    if opening.written:
+        root = after(root, opening.written, builder.rules)
+        if root is NEVER:
+            raise RequestError("the message to continue does not fit the tools or the response format", "messages")
+    whole = Grammar(root, builder.rules)
+    gbnf = to_gbnf(Grammar(triggered, builder.rules) if triggers else whole)
+    return Constraint(format, whole, gbnf, triggers, tuple(builder.notes))
+
+
+class _Builder:
+    """Gathers the rules and the notes of a request's schemas."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.rules: dict[str, Node] = {}
+        self.notes: dict[str, None] = {}
+        self._budget = Budget(limits)
+
+    def calls(self, calls: Calls, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
+        pairs = layout_of(calls.pairs) if calls.pairs else None
+        top: Layout = pairs or _ARGUMENTS
+        arguments = {}
+        for number, tool in enumerate(tools):
+            path = f"tools[{number}].function.parameters"
+            document = Document(
+                tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict, self._budget
+            )
+            arguments[tool.name] = rule(
+                "args", Values(document, pairs.inner if pairs else top, self.rules).arguments(top)
+            )
+            self.notes |= document.notes
+        return CallGrammar(syntax_of(calls), arguments, parallel)
+
+    def answer(self, schema: Any, strict: bool, opening: Opening) -> Node:
+        if opening.place == "content" and opening.continued and not opening.written:
+            raise RequestError("it cannot apply to an answer that is continued from its middle", "response_format")
+        document = Document(schema, "response_format.json_schema.schema", "response_format", strict, self._budget)
+        answer = rule("answer", _ANSWER.item(Values(document, _ANSWER, self.rules).whole()))
+        self.notes |= document.notes
+        return answer

@@ -1,0 +1,106 @@
+"""How values are written: as JSON, as Python literals, or with bare keys. `pairs` adds the tag syntaxes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from .quoting import JSON_QUOTES, writable
+from .tree import ANYTHING, NEVER, Node, Text, choice, either, literal, one_of, optional, repeat, rule, scan, seq
+
+Words = tuple[str, str, str]
+JSON_WORDS: Words = ("true", "false", "null")
+PYTHON_WORDS: Words = ("True", "False", "None")
+
+# All whitespace is bounded: a small model that may write it for ever often does.
+SPACE = rule("ws", optional(either(Text(" "), seq(repeat(Text("\n"), 1, 2), repeat(one_of(" \t"), 0, 40)))))
+"""Between the parts of a value."""
+GAP = rule("gap", repeat(one_of(" \t\n"), 0, 32))
+"""Between markers."""
+
+_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+BARE_KEYS = seq(one_of(_LETTERS), repeat(one_of(_LETTERS + "0123456789")))
+"""The keys that every syntax without quotes can read back."""
+
+_COLON = rule("colon", seq(Text(":"), SPACE))
+_COMMA = rule("comma", seq(Text(","), SPACE))
+_BRACES = (rule("open", seq(Text("{"), SPACE)), rule("close", seq(SPACE, Text("}"))))
+_BRACKETS = (rule("open", seq(Text("["), SPACE)), rule("close", seq(SPACE, Text("]"))))
+
+
+class Value(Struct, frozen=True, cache_hash=True):
+    """What a schema admits, type by type. Strings are not yet quoted; containers are written already."""
+
+    strings: Node = NEVER
+    numbers: Node = NEVER
+    integers: Node = NEVER
+    """The part of `numbers` that a syntax with a type of its own for integers may write as one."""
+    words: tuple[bool | None, ...] = ()
+    array: Node = NEVER
+    object: Node = NEVER
+
+
+NOTHING = Value()
+
+
+class Layout(ABC):
+    separator: Node
+    free_keys: Node
+    """The keys that a member which the schema does not list may have."""
+    any_order: bool
+
+    @abstractmethod
+    def member(self, key: str, value: Value) -> Node: ...
+
+    @abstractmethod
+    def extra(self, keys: Node, value: Value) -> Node: ...
+
+    @abstractmethod
+    def item(self, value: Value) -> Node: ...
+
+    @abstractmethod
+    def object(self, members: Node) -> Node: ...
+
+    @abstractmethod
+    def array(self, items: Node) -> Node: ...
+
+
+class Brackets(Layout):
+    """Objects in braces and arrays in brackets."""
+
+    separator = _COMMA
+
+    def __init__(
+        self,
+        *,
+        any_order: bool,
+        string: Callable[[Node], Node] = JSON_QUOTES.string,
+        words: Words = JSON_WORDS,
+        bare_keys: bool = False,
+    ) -> None:
+        self.any_order = any_order
+        self.free_keys = BARE_KEYS if bare_keys else ANYTHING
+        self._string = string
+        self._words = words
+
+    def member(self, key: str, value: Value) -> Node:
+        return self.extra(writable(key) if self.free_keys is BARE_KEYS else literal(key), value)
+
+    def extra(self, keys: Node, value: Value) -> Node:
+        if self.free_keys is BARE_KEYS:
+            return scan(keys, [(Text(":"), seq(SPACE, self.item(value)))])
+        return seq(self._string(keys), _COLON, self.item(value))
+
+    def item(self, value: Value) -> Node:
+        strings = NEVER if value.strings is NEVER else self._string(value.strings)
+        return either(strings, value.numbers, spelled(value.words, self._words), value.array, value.object)
+
+    def object(self, members: Node) -> Node:
+        return seq(_BRACES[0], members, _BRACES[1])
+
+    def array(self, items: Node) -> Node:
+        return seq(_BRACKETS[0], items, _BRACKETS[1])
+
+
+def spelled(words: tuple[bool | None, ...], spellings: Words) -> Node:
+    return choice([Text(spellings[(True, False, None).index(word)]) for word in words]) if words else NEVER

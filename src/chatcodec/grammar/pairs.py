@@ -1,0 +1,165 @@
+"""Arguments that are written one by one, as tags or as `key=value`, and the values inside them."""
+
+from functools import lru_cache, partial
+
+from msgspec.structs import replace
+
+from chatcodec.formats.records import JSON_TYPES, Pairs, atoms, split
+
+from .notation import BARE_KEYS, JSON_WORDS, PYTHON_WORDS, Brackets, Layout, Value, Words, spelled
+from .quoting import ENTITIES, JSON_QUOTES, PYTHON_QUOTES, VERBATIM, raw, writable
+from .schema.numbers import INTEGER, NUMBER
+from .tree import (
+    ANYTHING,
+    EMPTY,
+    NEVER,
+    Graph,
+    Marker,
+    Meet,
+    Node,
+    Text,
+    choice,
+    descendants,
+    either,
+    marker,
+    one_of,
+    repeat,
+    rule,
+    scan,
+    seq,
+)
+
+_CDATA = ("<![CDATA[", "]]>")
+_BLANK = repeat(one_of(" \t\r\n"))
+_NUMERAL = seq(one_of("-0123456789"), repeat(one_of("0123456789.eE+-")))
+_FIELDS = {"string": "strings", "integer": "integers", "number": "numbers", "array": "array", "object": "object"}
+
+
+class _Pattern:
+    """A pair pattern in pieces: `head`, the key, `middle`, the value, `tail`, and perhaps the key and `end`."""
+
+    def __init__(self, pattern: str, types: list[str]) -> None:
+        head, _, middle, _, self.tail, *again = split(pattern)
+        self.types = types
+        self.head, self.middle = marker(head), marker(middle)
+        self.end = marker(again[1]) if again else None
+        self.opener = "".join(atoms(head)[:1])
+        # After the padding, a reader takes the start of another pair for the end of a value that lacks its closer.
+        is_padded = self.tail[:1].isspace() and self.opener
+        self.closers = (*(atoms(self.tail)[:1] or self.tail[:1]), *([self.opener] if is_padded else ()))
+
+
+class PairLayout(Layout):
+    """The top level of a call's arguments. `inner` is the layout of the lists and objects in them."""
+
+    any_order = True
+
+    def __init__(self, pairs: Pairs) -> None:
+        self._pairs = pairs
+        self.separator = marker(pairs.separator)
+        by_pattern: dict[str, list[str]] = {}
+        for json_type in JSON_TYPES:
+            by_pattern.setdefault(pairs.pattern(json_type), []).append(json_type)
+        self._patterns = [_Pattern(pattern, types) for pattern, types in by_pattern.items()]
+        # No grammar can make a closing tag repeat a key that the model chose.
+        self.free_keys = NEVER if any(pattern.end is not None for pattern in self._patterns) else BARE_KEYS
+        self._escapes = ENTITIES if pairs.escape == "xml" else VERBATIM
+        self.inner = self if pairs.notation == "tags" else self._brackets()
+        self._scalar = lru_cache(maxsize=256)(self._through_tail)
+
+    def member(self, key: str, value: Value) -> Node:
+        return self.extra(ENTITIES.text(key) if self._pairs.escaped_keys else writable(key), value)
+
+    def extra(self, keys: Node, value: Value) -> Node:
+        ways = []
+        for pattern in self._patterns:
+            closed = (self._scalar if value.array is value.object is NEVER else self._through_tail)(pattern, value)
+            rest = closed if pattern.end is None else seq(closed, keys, pattern.end)
+            ways.append(seq(pattern.head, scan(keys, [(pattern.middle, rest)])))
+        return choice(ways)
+
+    def item(self, value: Value) -> Node:
+        return self.member(self._pairs.item, value)
+
+    def object(self, members: Node) -> Node:
+        return members
+
+    def array(self, items: Node) -> Node:
+        return items
+
+    def _brackets(self) -> Layout:
+        pairs = self._pairs
+        closers = () if pairs.quote else tuple(dict.fromkeys(c for p in self._patterns for c in p.closers))
+        if pairs.notation == "bare":
+            return Brackets(any_order=True, string=self._quoted, words=pairs.words, bare_keys=True)
+        if pairs.notation == "json":
+            return Brackets(any_order=True, string=partial(JSON_QUOTES.string, closers=closers), words=JSON_WORDS)
+        if pairs.quoting == "all":
+            closers = (pairs.quote, "\\")
+        quotes = [quotes for quote, quotes in PYTHON_QUOTES.items() if quote not in closers]
+        return Brackets(
+            any_order=True, string=lambda t: choice(q.string(t, closers) for q in quotes), words=PYTHON_WORDS
+        )
+
+    def _through_tail(self, pattern: _Pattern, value: Value) -> Node:
+        pairs, tail = self._pairs, marker(pattern.tail)
+        value = value if len(self._patterns) == 1 else _only(value, pattern.types)
+        scalars = either(value.numbers, spelled(value.words, pairs.words))
+        if not pairs.quote and pattern.closers:
+            return rule("value", self._unquoted(pattern, value, scalars))
+        others = rule("value", either(scalars, value.array, value.object))
+        is_quoted_too = pairs.quoting == "all" and value.strings is NEVER
+        quoted = seq(marker(pairs.quote), others, marker(pairs.quote)) if is_quoted_too else NEVER
+        return seq(rule("value", either(self._quoted(value.strings), others, quoted)), tail)
+
+    def _quoted(self, texts: Node) -> Node:
+        quote = self._pairs.quote
+        if texts is NEVER:
+            return NEVER
+        if not quote:
+            return JSON_QUOTES.string(texts)
+        ways = {mark: quotes.string(texts) for mark, quotes in PYTHON_QUOTES.items()} if quote in PYTHON_QUOTES else {}
+        if self._pairs.escape != "backslash" or not ways:
+            ways[quote] = seq(Marker(quote), scan(raw(self._escapes.spell(texts), (quote,)), [(Marker(quote), EMPTY)]))
+        return choice(ways.values())
+
+    def _unquoted(self, pattern: _Pattern, value: Value, scalars: Node) -> Node:
+        """A string is raw here, so one that a reader would take for another of the value's types is left out."""
+        tail, containers = Marker(pattern.tail), either(value.array, value.object)
+        if value.strings is NEVER:
+            return seq(either(scalars, containers), tail)
+        closers = pattern.closers
+        wrapped: Node = NEVER
+        lookalikes = self._lookalikes(pattern, value)
+        texts = self._escapes.spell(value.strings)
+        if self._pairs.escape == "backslash":
+            closers = (*closers, "\\")
+        elif self._pairs.escape == "cdata":
+            wrapped = seq(Text(_CDATA[0]), raw(texts, (*closers, _CDATA[1]), lookalikes), Text(_CDATA[1]))
+            lookalikes = either(lookalikes, seq(Text(_CDATA[0]), ANYTHING))
+        # The lexer never leaves a string for a number that starts alike, so the two are lexed as one if they can be.
+        is_regular = not any(isinstance(part, Graph | Meet) for part in descendants(scalars))
+        together, apart = (scalars, NEVER) if is_regular else (NEVER, scalars)
+        lexed = scan(either(raw(texts, closers, lookalikes), wrapped, together), [(tail, EMPTY)])
+        return either(lexed, seq(either(apart, containers), tail))
+
+    def _lookalikes(self, pattern: _Pattern, value: Value) -> Node:
+        words = {True, False} - set(value.words) if {True, False} & set(value.words) else set()
+        spellings: tuple[Words, ...] = (JSON_WORDS, PYTHON_WORDS)
+        scalars = [spelled(tuple(words), each) for each in spellings]
+        if value.numbers is not NEVER and value.numbers is not INTEGER and value.numbers is not NUMBER:
+            scalars.append(_NUMERAL)
+        starts = [Text(start) for start, node in (("[", value.array), ("{", value.object)) if node is not NEVER]
+        if starts and self.inner is self:
+            starts.append(Text(pattern.opener))
+        return seq(_BLANK, either(seq(choice(scalars), _BLANK), seq(choice(starts), ANYTHING)))
+
+
+def _only(value: Value, types: list[str]) -> Value:
+    """The part of a value that is written with one of several patterns."""
+    kept = replace(value, **{field: NEVER for json_type, field in _FIELDS.items() if json_type not in types})
+    words = tuple(word for word in value.words if ("null" if word is None else "boolean") in types)
+    return replace(kept, words=words, numbers=kept.numbers if "number" in types else kept.integers)
+
+
+layout_of = lru_cache(maxsize=64)(PairLayout)

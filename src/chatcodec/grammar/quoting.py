@@ -1,0 +1,193 @@
+"""Strings as they are written: escaped between quotes, or raw up to a closer."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from . import ranges
+from .automata import determinized, meet
+from .plans import TooLarge
+from .ranges import Ranges
+from .tree import (
+    ANY,
+    ANYTHING,
+    NEVER,
+    Chars,
+    Choice,
+    Graph,
+    Lexeme,
+    Meet,
+    Node,
+    Repeat,
+    Rule,
+    Seq,
+    Text,
+    chars,
+    choice,
+    containing,
+    descendants,
+    either,
+    lexeme,
+    literal,
+    one_of,
+    repeat,
+    rule,
+    seq,
+    span,
+)
+
+_MOST_COUNTED = 64
+"""Counting characters while watching for a closer takes a state for each pair of count and partial closer."""
+
+_LITERAL_STARTS = "[{<-0123456789tfnTFN \t\r\n"
+
+_HEX = one_of("0123456789abcdefABCDEF")
+_D = one_of("dD")
+_CODE = either(
+    seq(one_of("0123456789abcefABCEF"), repeat(_HEX, 3, 3)),
+    seq(_D, span("0", "7"), repeat(_HEX, 2, 2)),
+    seq(_D, one_of("89abAB"), repeat(_HEX, 2, 2), Text("\\u"), _D, one_of("cdefCDEF"), repeat(_HEX, 2, 2)),
+)
+"""What follows `\\u`: one whole character, never half of a surrogate pair."""
+
+
+class Escapes:
+    """A table of characters that are written as something else. Each text has one spelling, so sets map to sets."""
+
+    def __init__(self, table: dict[str, str]) -> None:
+        self._table = table
+        self._translation = str.maketrans(table)
+        self._cached_members = lru_cache(maxsize=256)(self._members)
+
+    def text(self, text: str) -> Node:
+        return writable(text.translate(self._translation))
+
+    def spell(self, node: Node) -> Node:
+        return node if node is ANYTHING and not self._table else mapped(node, self.text, self._cached_members)
+
+    def _members(self, members: Ranges) -> Node:
+        endings: dict[str, str] = {}
+        for character, spelling in self._table.items():
+            if ranges.holds(members, character):
+                endings[spelling[:-1]] = endings.get(spelling[:-1], "") + spelling[-1]
+        if not endings:
+            return Chars(members)
+        spellings = [seq(Text(start), one_of(last)) for start, last in endings.items()]
+        return rule("char", either(chars(ranges.without(members, ranges.of(self._table))), *spellings))
+
+
+class Quotes:
+    """Strings with backslash escapes, in one kind of quote."""
+
+    def __init__(self, quote: str, is_json: bool) -> None:
+        self._quote = Text(quote)
+        controls = {chr(code): json.dumps(chr(code))[1:-1] for code in range(0x20)}
+        self._escapes = Escapes(controls | {"\\": "\\\\", quote: "\\" + quote})
+        plain = chars(ranges.inverted((*ranges.of(quote + "\\"), (0, 0x1F))))
+        letters = one_of(quote + "\\bfnrt" + ("/" if is_json else "'\""))
+        self._character = rule("char", either(plain, seq(Text("\\"), either(letters, seq(Text("u"), _CODE)))))
+        self._any = rule("string", self._quoted(repeat(self._character)))
+
+    def string(self, texts: Node, closers: tuple[str, ...] = ()) -> Node:
+        """With `closers`, the string lies inside a raw value, which would end at any of them."""
+        if type(texts) is Text and not closers and texts.text.isidentifier():
+            return Lexeme(Text(self._quote.text + texts.text + self._quote.text))
+        if texts is ANYTHING and not closers:
+            return self._any
+        is_free = isinstance(texts, Repeat) and texts.item == ANY
+        body = replace(texts, item=self._character) if is_free else self._escapes.spell(texts)
+        return rule("string", self._quoted(raw(body, closers) if closers else body))
+
+    def _quoted(self, body: Node) -> Node:
+        return lexeme(seq(self._quote, body, self._quote))
+
+
+JSON_QUOTES = Quotes('"', is_json=True)
+PYTHON_QUOTES = {quote: Quotes(quote, is_json=False) for quote in "'\""}
+VERBATIM = Escapes({})
+ENTITIES = Escapes({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
+
+
+def writable(text: str) -> Node:
+    """No engine samples NUL, and half a surrogate pair is no text."""
+    is_writable = text.isprintable() or not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in text)
+    return literal(text) if is_writable else NEVER
+
+
+def mapped(node: Node, on_text: Callable[[str], Node], on_chars: Callable[[Ranges], Node]) -> Node:
+    """A set of texts with each of its characters replaced."""
+
+    def walk(part: Node) -> Node:
+        match part:
+            case Text(text):
+                return on_text(text)
+            case Chars(members):
+                return on_chars(members)
+            case Seq(items):
+                return seq(*map(walk, items))
+            case Choice(items):
+                return choice(map(walk, items))
+            case Repeat(item, least, most):
+                return repeat(walk(item), least, most)
+            case Rule(name, body):
+                return rule(name, walk(body))
+            case Meet(keep, drop, Graph(plan, labels)):
+                kept, dropped = tuple(map(walk, keep)), tuple(d for d in map(walk, drop) if d is not NEVER)
+                spelled = tuple(map(walk, labels))
+                if any(inner is NEVER for inner in spelled + kept):
+                    return determinized(kept, dropped)
+                return Meet(kept, dropped, Graph(plan, spelled))
+        raise AssertionError(f"a {type(part).__name__} is no part of a string")
+
+    return walk(node)
+
+
+@lru_cache(maxsize=512)
+def raw(texts: Node, closers: tuple[str, ...], lookalikes: Node = NEVER) -> Node:
+    """The texts that a reader takes back whole: they hold no closer, and are not among the `lookalikes`."""
+    initials = ranges.of(closer[0] for closer in closers)
+    if lookalikes is NEVER and not _can_hold(texts, initials):
+        return texts
+    if isinstance(texts, Choice):
+        return choice(raw(option, closers, lookalikes) for option in texts.items)
+    # Where a closer overlaps itself, as ``` does, a text that ends with the overlap would close early.
+    overlaps = [Text(c[:size]) for c in closers for size in range(1, len(c)) if c.startswith(c[size:])]
+    drop = [containing(choice(map(Text, closers))), seq(ANYTHING, choice(overlaps)), lookalikes]
+    if not (isinstance(texts, Repeat) and max(texts.least, texts.most or 0) > _MOST_COUNTED):
+        with suppress(TooLarge):
+            return meet([texts], drop)
+    if isinstance(texts, Repeat) and texts.item == ANY:
+        first = ranges.inverted((*initials, *ranges.of("" if lookalikes is NEVER else _LITERAL_STARTS)))
+        rest = _counted(max(texts.least - 1, 0), texts.most and texts.most - 1, closers)
+        return repeat(seq(chars(first), rest), min(texts.least, 1), 1)
+    banned = (*initials, *ranges.of("" if lookalikes is NEVER else _LITERAL_STARTS))
+    return mapped(
+        texts,
+        lambda text: NEVER if _can_hold(Text(text), banned) else Text(text),
+        lambda members: chars(ranges.without(members, banned)),
+    )
+
+
+def _can_hold(texts: Node, members: Ranges) -> bool:
+    parts = (part for part in descendants(texts) if isinstance(part, Text | Chars))
+    used = ranges.merged(r for part in parts for r in (ranges.of(part.text) if isinstance(part, Text) else part.ranges))
+    return ranges.without(used, members) != used
+
+
+def _counted(least: int, most: int | None, closers: tuple[str, ...]) -> Node:
+    """Long texts with no closer, without counting exactly: one that starts a closer here and there must be shorter."""
+    initials = "".join(closer[0] for closer in closers)
+    safe = chars(ranges.inverted(ranges.of(initials)))
+    starts = dict.fromkeys(closer[:size] for closer in closers for size in range(1, len(closer)))
+    strays = []
+    for start in starts:
+        onward = [closer[len(start)] for closer in closers if closer.startswith(start) and closer != start]
+        if not any(closer in start for closer in closers) and set(start[1:]).isdisjoint(initials):
+            strays.append(seq(Text(start), chars(ranges.inverted(ranges.of([*initials, *onward])))))
+    piece = rule("piece", either(safe, *strays))
+    if most is None:
+        return repeat(piece, least)
+    return either(repeat(safe, least, most), repeat(piece, least, most // max(map(len, closers))))

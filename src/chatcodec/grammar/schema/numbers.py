@@ -1,0 +1,201 @@
+"""The decimal spellings of the numbers between two bounds, and of the multiples of a step."""
+
+import math
+from fractions import Fraction
+from functools import lru_cache, reduce
+
+from ..automata import meet
+from ..plans import Edges, TooLarge, explore, graph
+from ..tree import EMPTY, NEVER, Node, Text, choice, either, literal, one_of, optional, repeat, rule, seq, span
+from .document import Document
+from .keywords import NUMBERS
+from .shape import Shape
+
+Bound = tuple[Fraction, bool]
+"""A limit, and whether it is itself left out."""
+
+_LARGEST = 10**20 - 1
+"""Where a side with no bound stops, so that a model cannot write digits for ever."""
+_EXACT_DIGITS = 15
+"""Decimals of up to so many digits keep their order as floats, so none rounds onto a bound."""
+_MOST_MULTIPLES = 1000
+
+_DIGIT = span("0", "9")
+_MINUS, _POINT = Text("-"), Text(".")
+INTEGER = rule("integer", seq(optional(_MINUS), either(Text("0"), seq(span("1", "9"), repeat(_DIGIT, 0, 19)))))
+_EXPONENT = seq(one_of("eE"), optional(one_of("+-")), repeat(_DIGIT, 1, 2))
+NUMBER = rule("number", seq(INTEGER, optional(seq(_POINT, repeat(_DIGIT, 1, 20))), optional(_EXPONENT)))
+
+
+def numbers(shape: Shape, document: Document) -> tuple[Node, Node]:
+    """All the numbers that the shape admits, and the integers among them."""
+    whole, fractional = "integer" in shape.kinds, "fraction" in shape.kinds
+    low = max(_bounds(shape, "minimum", "exclusiveMinimum"), default=None)
+    high = min(_bounds(shape, "maximum", "exclusiveMaximum"), key=lambda bound: (bound[0], not bound[1]), default=None)
+    steps = [_exact(step) for step in shape.each("multipleOf")]
+    listed = (number for sub in shape.denied.get("enum", ()) for number in sub.schema["enum"])
+    holes = sorted({_exact(n) for n in listed if type(n) in (int, float) and _is_within(_exact(n), low, high)})
+    if shape.constants is not None:
+        values = {_exact(value): value for kind, value in shape.constants if kind in shape.kinds & NUMBERS}
+        kept = [n for n in values if _is_within(n, low, high) and n not in holes and not any(n % s for s in steps)]
+        spellings = {n: Text(repr(values[n]) if n % 1 else str(n)) for n in kept}
+        return choice(spellings.values()), choice(text for n, text in spellings.items() if not n % 1)
+    if not (low or high or steps or holes) and whole:
+        return NUMBER if fractional else INTEGER, INTEGER
+    edges = [(hole, True) for hole in holes]
+    stretches = list(zip([low, *edges], [*edges, high], strict=True))
+    document.budget.spend(20 * len(stretches), document.root.path)
+    if steps:
+        step = reduce(_common_multiple, steps if fractional else [*steps, Fraction(1)])
+        try:
+            if whole:
+                document.budget.spend(min(step.numerator, _MOST_MULTIPLES) * len(stretches), document.root.path)
+                node = choice(_multiples(step, *stretch) for stretch in stretches)
+                return node, node if step.denominator == 1 else NEVER
+        except TooLarge:
+            document.budget.spend(20_000, document.root.path)
+        document.cannot_enforce(shape.said["multipleOf"][0], "multipleOf", "it makes too large a grammar")
+    integers = choice(_between(*stretch, whole, False) for stretch in stretches)
+    return choice(_between(*stretch, whole, True) for stretch in stretches) if fractional else integers, integers
+
+
+def _bounds(shape: Shape, inclusive: str, exclusive: str) -> list[Bound]:
+    """In draft 4, the exclusive keyword is a flag on the inclusive one."""
+    flagged = [(sub.schema[inclusive], sub.schema.get(exclusive) is True) for sub in shape.said.get(inclusive, ())]
+    numeric = [(limit, True) for limit in shape.each(exclusive) if not isinstance(limit, bool)]
+    return [(_exact(limit), is_open) for limit, is_open in flagged + numeric]
+
+
+def _is_within(number: Fraction, low: Bound | None, high: Bound | None) -> bool:
+    return (not low or (number, False) >= low) and (not high or (high[0], False) >= (number, high[1]))
+
+
+def _common_multiple(one: Fraction, other: Fraction) -> Fraction:
+    return Fraction(math.lcm(one.numerator, other.numerator), math.gcd(one.denominator, other.denominator))
+
+
+def _exact(number: float) -> Fraction:
+    """The number as it was written in JSON, not as the float that stands for it."""
+    return Fraction(repr(number)) if isinstance(number, float) and abs(number) < 2**53 else Fraction(number)
+
+
+@lru_cache(maxsize=256)
+def _between(low: Bound | None, high: Bound | None, whole: bool, fractional: bool) -> Node:
+    """`whole` admits integers, and `fractional` the numbers that are none."""
+    negative = _magnitudes(_negated(high), _negated(low), whole, fractional, zero=False)
+    return rule("range", either(_magnitudes(low, high, whole, fractional, zero=True), seq(_MINUS, negative)))
+
+
+@lru_cache(maxsize=64)
+def _multiples(step: Fraction, low: Bound | None, high: Bound | None) -> Node:
+    """Raises `TooLarge` for a step with too many remainders to track, unless the bounds leave few multiples."""
+    places = _places(step)
+    if low and high and (high[0] - low[0]) / step <= _MOST_MULTIPLES:
+        values = (step * n for n in range(math.ceil(low[0] / step), math.floor(high[0] / step) + 1))
+        return choice(literal(_spelled(value)) for value in values if (value, True) not in (low, high))
+    modulus = int(step * 10**places)
+    zeros = 0
+    while modulus % 10 == 0:
+        modulus, zeros = modulus // 10, zeros + 1
+    if modulus > _MOST_MULTIPLES or places > _EXACT_DIGITS:
+        raise TooLarge
+
+    def advance(key: tuple[int, int | None]) -> tuple[bool, Edges[tuple[int, int | None]]]:
+        remainder, decimals = key
+        edges: list[tuple[tuple[int, ...], tuple[int, int | None]]] = []
+        if decimals is None and places:
+            edges.append(((10,), (remainder, 0)))
+        if decimals is None or decimals < places:
+            after = None if decimals is None else decimals + 1
+            edges += [((digit,), ((remainder * 10 + digit) % modulus, after)) for digit in range(10)]
+        return remainder * 10 ** (places - (decimals or 0)) % modulus == 0, edges
+
+    start: tuple[int, int | None] = (0, None)
+    digits = graph(explore(start, advance), tuple(map(Text, "0123456789.")))
+    divisible = either(Text("0"), seq(optional(_MINUS), digits, literal("0" * zeros)))
+    if low or high:
+        return meet([divisible, _between(low, high, True, bool(places))])
+    plain = seq(optional(_MINUS), either(Text("0"), seq(span("1", "9"), repeat(_DIGIT))))
+    return meet([divisible, seq(plain, optional(seq(_POINT, repeat(_DIGIT, 1))))])
+
+
+def _negated(bound: Bound | None) -> Bound | None:
+    return bound and (-bound[0], bound[1])
+
+
+def _places(number: Fraction) -> int:
+    return next(places for places in range(number.denominator.bit_length()) if 10**places % number.denominator == 0)
+
+
+def _decimals(number: Fraction) -> str:
+    places = _places(number)
+    return str(int(abs(number) % 1 * 10**places)).zfill(places) if places else ""
+
+
+def _spelled(number: Fraction) -> str:
+    return f"{'-' * (number < 0)}{int(abs(number))}.{_decimals(number)}".rstrip(".")
+
+
+def _magnitudes(low: Bound | None, high: Bound | None, whole: bool, fractional: bool, zero: bool) -> Node:
+    """The part of the range that needs no sign."""
+    low = max(low or (Fraction(0), False), (Fraction(0), not zero))
+    if high is None or (low[0] < _LARGEST < high[0]):
+        high = (Fraction(max(_LARGEST, 10 * math.ceil(low[0]))), False)
+    least = math.floor(low[0]) + 1 if low[1] else math.ceil(low[0])
+    most = math.ceil(high[0]) - 1 if high[1] else math.floor(high[0])
+    parts = [_integers(least, most)] if whole else []
+    if fractional and low[0] <= high[0]:
+        first, last = math.floor(low[0]), math.floor(high[0])
+        for units in dict.fromkeys((first, last)):
+            floor = (_decimals(low[0]), low[1]) if units == first else ("", False)
+            ceiling = (_decimals(high[0]), high[1]) if units == last else None
+            floor = floor if whole or floor[0] else ("", True)
+            room = _EXACT_DIGITS - (len(str(units)) if units else 0)
+            parts.append(seq(Text(f"{units}."), _fractions(floor, ceiling, room)))
+        inner = seq(_integers(first + 1, min(last - 1, _LARGEST if whole else 10**9)), _POINT)
+        parts.append(seq(inner, repeat(_DIGIT, 1, 20) if whole else _fractions(("", True), None, 5)))
+    return choice(parts)
+
+
+def _integers(least: int, most: int) -> Node:
+    """Each alternative is fixed digits, one digit from a span, and free digits."""
+    parts = []
+    while least <= most:
+        size = len(str(least))
+        if least == 10 ** (size - 1) and (longest := len(str(most + 1)) - 1) >= size:
+            parts.append(seq(span("1", "9"), repeat(_DIGIT, size - 1, longest - 1)))
+            least = 10**longest
+            continue
+        free = 0
+        while least and least % 10 ** (free + 1) == 0 and least + 10 ** (free + 1) - 1 <= most:
+            free += 1
+        fixed, digit = divmod(least // 10**free, 10)
+        count = min(10 - digit, (most + 1 - least) // 10**free)
+        digits = span(str(digit), str(digit + count - 1))
+        parts.append(seq(literal(str(fixed or "")), digits, repeat(_DIGIT, free, free)))
+        least += count * 10**free
+    return choice(parts)
+
+
+def _fractions(floor: tuple[str, bool], ceiling: tuple[str, bool] | None, room: int) -> Node:
+    """The digits after the point, from one bound's digits to the other's. There are `room` at most, if they allow."""
+    size = max(room, len(floor[0]), len(ceiling[0]) if ceiling else 0)
+    if size < 1:
+        return NEVER
+    least = int(floor[0].ljust(size, "0")) + floor[1]
+    most = int(ceiling[0].ljust(size, "0")) - ceiling[1] if ceiling else 10**size - 1
+    parts: list[Node] = []
+    while least <= most:
+        free = 0
+        while free < size - 1 and least % 10 ** (free + 1) == 0 and least + 10 ** (free + 1) - 1 <= most:
+            free += 1
+        fixed = str(least // 10**free).zfill(size - free)
+        prefix, digit = fixed[:-1], fixed[-1]
+        count = min(10 - int(digit), (most + 1 - least) // 10**free)
+        parts.append(seq(literal(prefix), span(digit, str(int(digit) + count - 1)), repeat(_DIGIT, 0, free)))
+        if digit == "0" and prefix:
+            # The same number, without some or all of its closing zeros.
+            short = prefix.rstrip("0") or "0"
+            parts.append(seq(Text(short), repeat(Text("0"), 0, len(prefix) - len(short)) if short != prefix else EMPTY))
+        least += count * 10**free
+    return choice(parts)

@@ -1,0 +1,127 @@
+"""The texts that a shape admits as a string, before any quoting."""
+
+from ..analysis import lengths
+from ..automata import admits, meet
+from ..plans import TooLarge
+from ..regex import UnsupportedPattern, from_pattern
+from ..tree import ANY, ANYTHING, NEVER, Chars, Graph, Meet, Node, Repeat, choice, literal, repeat
+from .document import Document
+from .keywords import Sub
+from .shape import Shape
+
+_LEAP_YEAR = r"(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)"
+_YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
+_DAY = r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+_DATE = rf"(?:{_YEAR}-{_DAY}|{_LEAP_YEAR}-02-29)"
+_MINUTES = r"(?:[01]\d|2[0-3]):[0-5]\d"
+_TIME = rf"{_MINUTES}:[0-5]\d(?:\.\d{{1,9}})?(?:Z|[+-]{_MINUTES})"
+_PERIOD = r"T(?:\d+H(?:\d+M(?:\d+S)?)?|\d+M(?:\d+S)?|\d+S)"
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_HEX = "[0-9a-fA-F]"
+_LABEL = "[a-zA-Z0-9]+(?:-+[a-zA-Z0-9]+)*"
+_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
+_URI_CHAR = rf"(?:[\w.~!$&'()*+,;=:@-]|%{_HEX}{{2}})"
+_URI_TAIL = rf"(?:\?(?:{_URI_CHAR}|[/?])*)?(?:#(?:{_URI_CHAR}|[/?])*)?"
+_URI_PATH = rf"(?:/{_URI_CHAR}*)*"
+_URI = rf"[a-zA-Z][a-zA-Z0-9+.-]*:(?://(?:[\w.~-]+@)?[\w.~-]*(?::\d+)?|/?{_URI_CHAR}+){_URI_PATH}{_URI_TAIL}"
+
+
+def _groups(least: int, most: int) -> str:
+    """So many groups of an IPv6 address."""
+    some = rf"{_HEX}{{1,4}}(?::{_HEX}{{1,4}}){{{max(least - 1, 0)},{most - 1}}}"
+    return "" if not most else some if least else f"(?:{some})?"
+
+
+FORMATS = {
+    "date": _DATE,
+    "time": _TIME,
+    "date-time": f"{_DATE}T{_TIME}",
+    "duration": rf"P(?:(?:\d+Y(?:\d+M(?:\d+D)?)?|\d+M(?:\d+D)?|\d+D)(?:{_PERIOD})?|{_PERIOD}|\d+W)",
+    "email": rf"{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})+",
+    "hostname": rf"{_LABEL}(?:\.{_LABEL})*",
+    "ipv4": rf"{_OCTET}(?:\.{_OCTET}){{3}}",
+    "ipv6": "|".join([_groups(8, 8), *(f"{_groups(n, n)}::{_groups(0, 7 - n)}" for n in range(8))]),
+    "uuid": "-".join(f"{_HEX}{{{size}}}" for size in (8, 4, 4, 4, 12)),
+    "uri": _URI,
+    "uri-reference": rf"{_URI}|(?:/?[\w.~-]+{_URI_PATH}|/)?{_URI_TAIL}",
+    "json-pointer": "(?:/(?:[^/~]|~[01])*)*",
+}
+_TOO_LARGE = "it makes too large a grammar"
+
+
+def strings(shape: Shape, document: Document) -> Node:
+    least, most = shape.count("Length")
+    keep, drop = _languages(shape.said, document, wide=False), _languages(shape.denied, document, wide=True)
+    refused = {text for sub in shape.denied.get("enum", ()) for text in sub.schema["enum"] if isinstance(text, str)}
+    if shape.constants is not None:
+        texts = [text for kind, text in shape.constants if kind == "string" and text not in refused]
+        texts = [text for text in texts if len(text) >= least and (most is None or len(text) <= most)]
+        for wanted, languages in ((True, keep), (False, drop)):
+            for sub, keyword, language in languages:
+                document.budget.spend(len(texts) * 10, sub.path)
+                try:
+                    texts = [text for text in texts if admits(language, text) == wanted]
+                except TooLarge:
+                    document.cannot_enforce(sub, keyword, _TOO_LARGE)
+        return choice(map(literal, texts))
+    if refused:
+        drop.append((shape.denied["enum"][0], "not", choice(map(literal, sorted(refused)))))
+    node = keep.pop(0)[2] if keep else ANYTHING
+    for sub, keyword, language in keep:
+        node = narrowed(node, [language], [], document, sub, keyword)
+    for sub, keyword, language in drop:
+        node = narrowed(node, [], [language], document, sub, keyword)
+    if (not least and most is None) or node is NEVER:
+        return node
+    if isinstance(node, Repeat) and isinstance(node.item, Chars):
+        return repeat(
+            node.item, max(least, node.least), min((n for n in (most, node.most) if n is not None), default=None)
+        )
+    shortest, longest = lengths(node)
+    if least > shortest:
+        node = narrowed(node, [repeat(ANY, least)], [], document, shape.said["minLength"][0], "minLength")
+    if most is not None and most < longest:
+        node = narrowed(node, [repeat(ANY, 0, most)], [], document, shape.said["maxLength"][0], "maxLength")
+    return node
+
+
+def narrowed(node: Node, keep: list[Node], drop: list[Node], document: Document, sub: Sub, keyword: str) -> Node:
+    """The node, cut down as a keyword asks; or as it is, with a note."""
+    try:
+        result = meet([node, *keep], drop)
+    except TooLarge:
+        document.budget.spend(20_000, sub.path)
+        document.cannot_enforce(sub, keyword, _TOO_LARGE)
+        return node
+    document.budget.spend(_size(result), sub.path)
+    return result
+
+
+def matching(pattern: str, document: Document, sub: Sub, keyword: str, wide: bool = False) -> Node | None:
+    """The texts that a pattern finds a match in; or None, with a note."""
+    try:
+        node = from_pattern(pattern, wide)
+    except (UnsupportedPattern, TooLarge) as error:
+        document.budget.spend(20_000 if isinstance(error, TooLarge) else 1, sub.path)
+        document.cannot_enforce(sub, keyword, str(error) or _TOO_LARGE)
+        return None
+    document.budget.spend(len(pattern) // 10 + _size(node), sub.path)
+    return node
+
+
+def _size(node: Node) -> int:
+    return len(node.graph.plan.states) if isinstance(node, Meet) and isinstance(node.graph, Graph) else 0
+
+
+def _languages(said: dict[str, tuple[Sub, ...]], document: Document, wide: bool) -> list[tuple[Sub, str, Node]]:
+    found = []
+    for keyword in ("pattern", "format"):
+        for sub in said.get(keyword, ()):
+            value = sub.schema[keyword]
+            if keyword == "format" and value not in FORMATS:
+                document.cannot_enforce(sub, keyword, f"{value[:40]!r} is not a known format")
+                continue
+            pattern = value if keyword == "pattern" else f"^(?:{FORMATS[value]})$"
+            if (node := matching(pattern, document, sub, keyword, wide)) is not None:
+                found.append((sub, keyword, node))
+    return found

@@ -1,0 +1,220 @@
+"""The grammar tree that both printers read.
+
+Build nodes with the functions at the end, which fold away `EMPTY` and `NEVER`: a tree holds no dead end, so a sampler
+that follows it can always finish.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from . import ranges
+from .ranges import Ranges
+
+MOST_REPEATS = 2**31 - 1
+"""No engine counts higher, and no output is that long."""
+
+
+class Node(Struct, frozen=True, cache_hash=True):
+    """A set of texts."""
+
+
+class Text(Node, frozen=True):
+    text: str
+
+
+class Marker(Node, frozen=True):
+    """The template's own text. Unlike `Text`, it may be written with control tokens."""
+
+    text: str
+
+
+class Chars(Node, frozen=True):
+    ranges: Ranges
+
+
+class Token(Node, frozen=True):
+    """One token, by id or by its text in angle brackets; or, negated, any other token."""
+
+    token: int | str
+    negated: bool
+
+
+class Seq(Node, frozen=True):
+    items: tuple[Node, ...]
+
+
+class Choice(Node, frozen=True):
+    items: tuple[Node, ...]
+
+
+class Repeat(Node, frozen=True):
+    item: Node
+    least: int
+    most: int | None
+
+
+class Rule(Node, frozen=True):
+    """A part that is printed once, however often it is used. The name is only a hint for readers."""
+
+    name: str
+    body: Node
+
+
+class Ref(Node, frozen=True):
+    """A rule of the `Grammar`, by its key. The only way to recurse."""
+
+    key: str
+
+
+class State(Struct, frozen=True):
+    accepts: bool
+    edges: tuple[tuple[tuple[int, ...], int], ...]
+    """Each edge is the labels to match in turn, and the next state."""
+
+
+class Plan(Struct, frozen=True, cache_hash=True):
+    """A state machine over numbered labels. Every state can reach an end."""
+
+    states: tuple[State, ...]
+
+
+class Graph(Node, frozen=True):
+    plan: Plan
+    labels: tuple[Node, ...]
+    start: int = 0
+
+
+class Meet(Node, frozen=True):
+    """The texts that match all of `keep` and none of `drop`. `graph` is the same set, as an automaton."""
+
+    keep: tuple[Node, ...]
+    drop: tuple[Node, ...]
+    graph: Node
+
+
+class Lexeme(Node, frozen=True):
+    """A part with no `Ref`, `Token` or bare `Graph`, for llguidance's lexer to match in one piece.
+
+    That lexer is greedy and never gives a character back. So whatever else may start where a lexeme starts must part
+    from it before either ends, or end together with it, as two JSON strings do.
+    """
+
+    body: Node
+
+
+class Scan(Node, frozen=True):
+    """`text`, and then one exit: a lead, which is lexed in one piece with the text, and what follows it."""
+
+    text: Node
+    exits: tuple[tuple[Node, Node], ...]
+    free: bool
+    """Whether control tokens that the format does not use may stand in the text."""
+
+
+class Grammar(Struct, frozen=True):
+    root: Node
+    rules: dict[str, Node]
+
+
+EMPTY: Node = Seq(())
+NEVER: Node = Choice(())
+ANY = Chars(ranges.EVERY)
+ANYTHING = Repeat(ANY, 0, None)
+
+
+def literal(text: str) -> Node:
+    return Text(text) if text else EMPTY
+
+
+def marker(text: str) -> Node:
+    return Marker(text) if text else EMPTY
+
+
+def chars(members: Ranges) -> Node:
+    return Chars(members) if members else NEVER
+
+
+def span(first: str, last: str) -> Node:
+    return Chars(((ord(first), ord(last)),)) if first <= last else NEVER
+
+
+def one_of(characters: str) -> Node:
+    return chars(ranges.of(characters))
+
+
+def seq(*items: Node) -> Node:
+    kept = []
+    for item in items:
+        if item is NEVER:
+            return NEVER
+        if item is not EMPTY:
+            kept.append(item)
+    return kept[0] if len(kept) == 1 else Seq(tuple(kept)) if kept else EMPTY
+
+
+def choice(items: Iterable[Node]) -> Node:
+    kept = [item for item in items if item is not NEVER]
+    return kept[0] if len(kept) == 1 else Choice(tuple(kept)) if kept else NEVER
+
+
+def either(*items: Node) -> Node:
+    return choice(items)
+
+
+def repeat(item: Node, least: int = 0, most: int | None = None) -> Node:
+    if most is not None and most < least:
+        return NEVER
+    if item is NEVER:
+        return NEVER if least else EMPTY
+    if most == 0 or item is EMPTY:
+        return EMPTY
+    if least == most == 1:
+        return item
+    return Repeat(item, min(least, MOST_REPEATS), None if most is None or most >= MOST_REPEATS else most)
+
+
+def optional(item: Node) -> Node:
+    return repeat(item, 0, 1)
+
+
+def rule(name: str, body: Node) -> Node:
+    return body if body is NEVER or body is EMPTY or isinstance(body, Rule | Ref) else Rule(name, body)
+
+
+def lexeme(body: Node) -> Node:
+    return body if body is NEVER or body is EMPTY else Lexeme(body)
+
+
+def scan(text: Node, exits: Iterable[tuple[Node, Node]], *, free: bool = False) -> Node:
+    kept = tuple((lead, rest) for lead, rest in exits if lead is not NEVER and rest is not NEVER)
+    return Scan(text, kept, free) if kept and text is not NEVER else NEVER
+
+
+def containing(item: Node) -> Node:
+    return seq(ANYTHING, item, ANYTHING)
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Seq(items) | Choice(items) | Graph(_, items):
+            return items
+        case Repeat(item) | Rule(_, item) | Lexeme(item):
+            return (item,)
+        case Meet(keep, drop):
+            return keep + drop
+        case Scan(text, exits):
+            return (text, *(part for pair in exits for part in pair))
+    return ()
+
+
+def descendants(*roots: Node) -> Iterator[Node]:
+    """Each node under the roots, once. A `Ref` is not followed."""
+    seen = set()
+    waiting = list(roots)
+    while waiting:
+        node = waiting.pop()
+        if id(node) not in seen:
+            seen.add(id(node))
+            yield node
+            waiting += children(node)

@@ -1,0 +1,143 @@
+"""The grammar of a whole turn, from the state that the prompt leaves it in, and without its stop."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from msgspec import Struct
+
+from chatcodec.formats.opening import Opening
+from chatcodec.formats.records import Block, Format
+
+from .automata import meet
+from .calls import CallGrammar
+from .derivative import after
+from .heads import BLANK, Start, Stem, head, loose, starts_of, stem
+from .notation import GAP
+from .plans import TooLarge
+from .tree import ANYTHING, EMPTY, NEVER, Marker, Node, Ref, Seq, choice, containing, either, optional, rule, scan, seq
+
+Exits = list[tuple[Node, Node]]
+
+
+def forced_turn(format: Format, opening: Opening, calls: Node, answer: Node) -> Node:
+    """Any reasoning, and then the calls or the answer. Either may be `NEVER`."""
+    content = format.content
+    opener, closer = _markers(content.open[:1]), _markers(content.close)
+    answer = seq(answer, GAP, optional(closer))
+    if opening.place == "content":
+        return seq(GAP, either(answer, seq(seq(closer, GAP) if content.close else EMPTY, calls)))
+    # Some templates write an empty content block before their calls.
+    inside = seq(opener, GAP, either(answer, seq(closer, GAP, calls := rule("calls", calls))))
+    rest = rule("rest", either(calls, inside if content.open else answer))
+    if format.reasoning is None or opening.reasoned:
+        return seq(GAP, rest)
+    thought = _reasoning(format.reasoning, seq(GAP, rest))
+    if opening.place == "reasoning":
+        return thought
+    return seq(GAP, either(rest, seq(_markers(format.reasoning.open), thought)))
+
+
+class FreeText(Struct, frozen=True):
+    """The texts that hold no call and no marker, by where they start; and the stems that may end them."""
+
+    in_content: Node
+    after_marker: Node
+    between_blocks: Node
+    anywhere: tuple[Stem, ...]
+    anchored: tuple[Stem, ...]
+
+
+def free_text(format: Format, names: Iterable[str]) -> FreeText:
+    if not any(start.needs_names for start in starts_of(format)):
+        return _free_text(format, ())
+    try:
+        return _free_text(format, tuple(names))
+    except TooLarge:
+        return _free_text(format, None)
+
+
+def free_turn(
+    format: Format, opening: Opening, text: FreeText, calls: CallGrammar | None, rules: dict[str, Node]
+) -> tuple[Node, Node]:
+    """Free text, and perhaps calls after it: the whole turn, and the part of it that a trigger starts."""
+    reasoning, content = format.reasoning, format.content
+    in_content, between = Ref("content"), Ref("between")
+    anywhere: Exits = []
+    anchored: Exits = []
+    for start in starts_of(format) if calls else ():
+        assert calls
+        (anchored if start.anchored else anywhere).extend(_exits(start, calls))
+    after_marker = Ref("answer") if text.anchored else in_content
+    exits = [(EMPTY, EMPTY), *_merged(anywhere)]
+    for literals, target in (
+        ((*content.open, *_inner_stops(format)), in_content),
+        (content.close, between),
+        (reasoning.close if reasoning else (), after_marker),
+    ):
+        exits += [(Marker(literal.strip()), target) for literal in literals]
+    first = _merged(anchored)
+    thought = _reasoning(reasoning, between) if reasoning else NEVER
+    thinking = [(Marker(literal.strip()), thought) for literal in reasoning.open] if reasoning else []
+    rules["content"] = scan(text.in_content, exits, free=True)
+    rules["answer"] = either(scan(GAP, first), scan(text.after_marker, exits, free=True))
+    rules["between"] = either(scan(GAP, first + thinking), scan(text.between_blocks, exits, free=True))
+    if opening.place == "reasoning":
+        return thought, between
+    if opening.place == "content":
+        return in_content, after_marker
+    return (after_marker, after_marker) if opening.reasoned else (between, between)
+
+
+def _markers(literals: Iterable[str]) -> Node:
+    return choice(Marker(literal.strip()) for literal in literals)
+
+
+def _reasoning(block: Block, then: Node) -> Node:
+    """It must close: the parser takes a call inside reasoning that never does for a call, and none is checked there."""
+    return rule("reasoning", scan(_before(block.close), [(Marker(c.strip()), then) for c in block.close], free=True))
+
+
+@lru_cache(maxsize=256)
+def _before(literals: tuple[str, ...]) -> Node:
+    return meet([ANYTHING], [containing(choice(map(loose, literals)))])
+
+
+def _inner_stops(format: Format) -> list[str]:
+    """The stops that also start a longer literal. Their tokens cannot end the grammar, so it must know them."""
+    return [stop for stop in format.stops if any(start.opener.startswith(stop) for start in starts_of(format))]
+
+
+@lru_cache(maxsize=64)
+def _free_text(format: Format, names: tuple[str, ...] | None) -> FreeText:
+    reasoning, content = format.reasoning or Block(), format.content
+    literals = (*content.open, *content.close, *reasoning.close, *_inner_stops(format))
+    anywhere: dict[Node, Stem] = {}
+    anchored: dict[Node, Stem] = {}
+    for start in starts_of(format):
+        texts, found = head(start, names)
+        (anchored if start.anchored else anywhere)[texts] = found
+        if start.is_shared:
+            anchored[seq(loose(start.opener), ANYTHING)] = stem(start.opener)
+    inline = [containing(choice(map(loose, literals))), seq(ANYTHING, choice(anywhere))]
+    first = [*inline, seq(BLANK, choice(anchored))]
+    thinking = seq(BLANK, choice(map(loose, reasoning.open)), ANYTHING)
+    in_content, after_marker, between = (meet([ANYTHING], drop) for drop in (inline, first, [*first, thinking]))
+    stems = (tuple(dict.fromkeys(heads.values())) for heads in (anywhere, anchored))
+    return FreeText(in_content, after_marker, between, *stems)
+
+
+def _exits(start: Start, calls: CallGrammar) -> Exits:
+    pattern = start.pattern
+    if start.commitment:
+        return [(Marker(start.commitment), after(calls.starting(start.section, pattern), start.commitment))]
+    section, size = calls.syntax.sections[start.section], start.lead_size
+    opening = section.items if isinstance(section, Seq) else (section,)
+    filled = (pattern.filled(pattern.pieces, name, node) for name, node in calls.tools_for(pattern).items())
+    return [(seq(*opening, *parts[:size]), seq(*parts[size:], calls.rest)) for parts in filled]
+
+
+def _merged(exits: Exits) -> Exits:
+    by_lead: dict[Node, list[Node]] = {}
+    for lead, rest in exits:
+        by_lead.setdefault(lead, []).append(rest)
+    return [(lead, rule("calls", choice(rests))) for lead, rests in by_lead.items()]

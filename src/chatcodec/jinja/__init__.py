@@ -1,0 +1,5 @@
+"""Chat templates, compiled to Python functions that record whose text each character is."""
+
+from chatcodec.jinja.program import Program, TooDeep
+
+__all__ = ["Program", "TooDeep"]

@@ -1,0 +1,112 @@
+"""One template, ready to run. It is compiled on first use, once without spans and once with them."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import cached_property
+from traceback import walk_tb
+from typing import Any
+
+from jinja2.runtime import LoopContext, Undefined
+
+from chatcodec.errors import ChatError, LimitError, TemplateError
+from chatcodec.jinja import library, sandbox, spans, strings
+from chatcodec.jinja.run import Run
+from chatcodec.jinja.scopes import Source
+from chatcodec.jinja.statements import Statements
+from chatcodec.jinja.syntax import Survey, parse
+from chatcodec.limits import Limits
+
+Compiled = Callable[[Run, dict[str, Any]], None]
+
+_RUNTIME: dict[str, Any] = {
+    "__builtins__": {
+        kind.__name__: kind for kind in (TypeError, bool, dict, enumerate, isinstance, len, list, slice, str, type)
+    },
+    **{kind.__name__: kind for kind in (LoopContext, Undefined, sandbox.Macro, sandbox.Methods, sandbox.Namespace)},
+    **{function.__name__: function for function in (sandbox.add, sandbox.multiply, sandbox.power, sandbox.modulo)},
+    **{function.__name__: function for function in (sandbox.attribute, sandbox.item, sandbox.namespace_of)},
+    **{function.__name__: function for function in (sandbox.call, sandbox.call_method, strings.concat)},
+    **{function.__name__: function for function in (library.text, spans.escaped, spans.safe)},
+    "MISSING": sandbox.MISSING,
+    "UNESCAPED": spans.UNESCAPED,
+}
+_ORIGINS = "__origins__"
+_TOO_DEEP = "the template nests too deeply"
+
+
+class TooDeep(LimitError):
+    """A render ran out of stack. Some templates recurse for ever on a schema that they do not expect."""
+
+
+class Program:
+    """`defaults` are variables that count as the template's own text: the special tokens.
+
+    The variables of a render must be plain data, with `messages` a list of dicts.
+    """
+
+    def __init__(self, source: str, defaults: Mapping[str, str], limits: Limits) -> None:
+        if len(source) > limits.template_chars:
+            raise LimitError(
+                f"the template has {len(source):,} characters; Limits.template_chars allows {limits.template_chars:,}"
+            )
+        self.source = source
+        self.defaults = defaults
+        self.limits = limits
+        try:
+            self._tree = parse(source)
+        except RecursionError:
+            raise LimitError(_TOO_DEEP) from None
+        self.survey = Survey(self._tree)
+
+    def text(self, variables: dict[str, Any], now: datetime | None = None) -> str:
+        return "".join(self._run(self._plain, variables, now))
+
+    def pieces(self, variables: dict[str, Any], now: datetime | None = None) -> list[str]:
+        """Strings that join to `text`, each with its spans."""
+        return self._run(self._spanned, variables, now)
+
+    @cached_property
+    def _plain(self) -> Compiled:
+        return self._compile(with_spans=False)
+
+    @cached_property
+    def _spanned(self) -> Compiled:
+        return self._compile(with_spans=True)
+
+    def _compile(self, with_spans: bool) -> Compiled:
+        source = Source(with_spans)
+        try:
+            Statements(source, self.survey, self.defaults).template(self._tree)
+            code = compile("\n".join(source.lines), "<chat template>", "exec")
+        except (RecursionError, MemoryError, SyntaxError) as error:  # Python's parser has each of these for depth.
+            raise LimitError(_TOO_DEEP) from error
+        names = {**_RUNTIME, **source.constants, _ORIGINS: source.origins}
+        exec(code, names)
+        compiled: Compiled = names["render"]
+        return compiled
+
+    def _run(self, compiled: Compiled, variables: dict[str, Any], now: datetime | None) -> list[str]:
+        run = Run(variables, self.limits, now)
+        try:
+            compiled(run, variables)
+        except Exception as error:
+            raise _explained(error) from None
+        size = sum(map(len, run.out))
+        if size > self.limits.output_chars:
+            run.check_size(size)
+        return run.out
+
+
+def _explained(error: Exception) -> ChatError:
+    frames = [(frame.f_globals, line) for frame, line in walk_tb(error.__traceback__)]
+    line = next((names[_ORIGINS][line - 1] for names, line in reversed(frames) if _ORIGINS in names), None)
+    if isinstance(error, TemplateError):
+        return type(error)(error.reason, error.line or line)
+    if isinstance(error, ChatError):
+        return error
+    if isinstance(error, (RecursionError, MemoryError)):
+        return TooDeep(f"template line {line}: macros or data nest too deeply")
+    reason = f"no key {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
+    for kind in (spans.Own, spans.Mixed, spans.Tagged):
+        reason = reason.replace(f"'{kind.__name__}'", "'str'")
+    return TemplateError(reason, line)

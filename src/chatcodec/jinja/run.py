@@ -1,0 +1,142 @@
+"""One render: its output so far, and its account of work and memory.
+
+Compiled code pays for loops, macro calls and large values out of a small tank of fuel, which costs one subtraction.
+Only an empty tank leads to the real checks, and only a render that passes the fixed allowances has its request measured.
+A template also pays for each container that it builds, by weight, so that no value is too large to print or compare.
+"""
+
+from collections.abc import Iterable, Iterator, Sized
+from datetime import datetime
+from time import thread_time
+from typing import Any, NoReturn, TypeVar
+
+from chatcodec.errors import LimitError
+from chatcodec.jinja import spans
+from chatcodec.limits import Limits
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Sized)
+
+TANK = 8192
+SMALL = 16_384
+"""A value up to this long is free."""
+CHARS_PER_STEP = 16
+UNCHECKED_CHARS = 2**27
+"""The most that can be allocated on one tank."""
+CONTAINERS = (list, tuple, dict, type({}.items()), type({}.keys()), type({}.values()))
+
+
+def _walk(value: Any) -> Iterator[Any]:
+    stack = [value]
+    while stack:
+        value = stack.pop()
+        yield value
+        if isinstance(value, CONTAINERS):
+            stack += value
+            if isinstance(value, dict):
+                stack += value.values()
+
+
+class Run:
+    # Class-level starting values: most renders change none but `fuel`.
+    fuel = tank = filled = TANK
+    steps = written = counted = request_bytes = 0
+    started = 0.0
+    request_ids: frozenset[int] | None = None
+    holders: dict[int, int] | None = None
+
+    def __init__(self, variables: dict[str, Any], limits: Limits, now: datetime | None) -> None:
+        self.variables = variables
+        self.limits = limits
+        self.now = now
+        self.out: list[str] = []
+
+    def spend(self, steps: int) -> None:
+        self.fuel -= steps
+        if self.fuel < 0:
+            self._refuel()
+
+    def pace(self, items: list[T], steps: int) -> Iterable[T]:
+        """The items of a loop whose body costs `steps`: paid at once if the tank allows, else one by one."""
+        fuel = self.fuel - len(items) * steps
+        if fuel < 0:
+            return self.paced(items, steps)
+        self.fuel = fuel
+        return items
+
+    def paced(self, items: Iterable[T], steps: int) -> Iterator[T]:
+        for item in items:
+            self.fuel -= steps
+            if self.fuel < 0:
+                self._refuel()
+            yield item
+
+    def made(self, value: S) -> S:
+        """Pay for a text or list that was just made."""
+        if len(value) > SMALL:
+            self.allow(len(value))
+        return value
+
+    def allow(self, size: int) -> None:
+        """Pay for a text or list of this length, before it is made."""
+        if size > SMALL:
+            self.check_size(size)
+            self.tank = min(self.tank, UNCHECKED_CHARS // size)
+            self.steps += size // CHARS_PER_STEP
+            self._refuel()
+
+    def weigh(self, value: T, copies: int = 1) -> T:
+        """Pay for putting `value` in a container. Shared parts count each time, as printing would meet them."""
+        if self.holders is None:
+            self.holders = {}
+        for node in _walk(value):
+            if isinstance(node, CONTAINERS):
+                self.holders[id(node)] = self.holders.get(id(node), 0) + copies
+            self.spend(copies * (1 + len(node) // CHARS_PER_STEP if isinstance(node, str) else 1))
+        return value
+
+    def change(self, container: Any, additions: Any) -> None:
+        """Permit and pay for a change to a list or dict, which must be the template's own."""
+        if self.request_ids is None:
+            self.request_ids = frozenset(id(node) for node in _walk(self.variables) if isinstance(node, CONTAINERS))
+        if id(container) in self.request_ids:
+            raise TypeError("a template may change only the lists and dicts that it made, not the request")
+        self.weigh(additions, 1 + (self.holders or {}).get(id(container), 0))
+
+    def take(self, start: int, _written: None = None) -> str:
+        """Remove and return the output from `start` on: the value of a macro call or a `set` block."""
+        pieces = self.out[start:]
+        del self.out[start:]
+        if start < self.counted:
+            self.counted = start
+        self.allow(sum(map(len, pieces)))
+        return pieces[0] if len(pieces) == 1 else spans.join(pieces)
+
+    def check_size(self, size: int) -> None:
+        limits = self.limits
+        if size > limits.output_chars and size > limits.output_chars + limits.output_chars_per_byte * self._request():
+            self._refuse(f"builds a text or list of {size:,} items", "output_chars")
+
+    def _refuel(self) -> None:
+        limits, clock = self.limits, thread_time()
+        self.steps += self.filled - self.fuel
+        self.fuel = self.filled = self.tank
+        self.started = self.started or clock
+        if self.steps > limits.steps and self.steps > limits.steps + limits.steps_per_byte * self._request():
+            self._refuse(f"takes more than {self.steps - 1:,} steps", "steps")
+        late = clock - self.started - limits.seconds
+        if late > 0 and late > limits.seconds_per_megabyte * self._request() / 1e6:
+            self._refuse(f"has run for {clock - self.started:.1f} s", "seconds")
+        self.written += sum(map(len, self.out[self.counted :]))
+        self.counted = len(self.out)
+        if self.written > limits.output_chars:  # Some of it may have been taken back since.
+            self.written = 0
+            self.check_size(sum(map(len, self.out)))
+
+    def _request(self) -> int:
+        if not self.request_bytes:
+            self.request_bytes = sum(len(node) + 3 if isinstance(node, str) else 3 for node in _walk(self.variables))
+        return self.request_bytes
+
+    def _refuse(self, what: str, limit: str) -> NoReturn:
+        raise LimitError(f"the template {what} on this request; if that is intended, raise Limits.{limit}")

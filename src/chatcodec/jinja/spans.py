@@ -1,0 +1,228 @@
+"""Strings that remember whose text they are.
+
+A plain `str` is input. `Own` is the template's text, `Tagged` is input from a known message, and `Mixed` is a run of
+such leaves. Any operation that this module does not know returns a plain `str`, so a gap here can cost the template a
+control token but can never give one to the input.
+"""
+
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, SupportsIndex
+
+from markupsafe import Markup, escape
+
+from chatcodec.records import PromptPart
+
+
+class Text(str):
+    """A string with spans. Operators keep them; for methods, see `call_method`."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return self
+
+    def __add__(self, other: str) -> str:
+        return add((self, other)) if isinstance(other, str) else NotImplemented
+
+    def __radd__(self, other: str) -> str:
+        return add((other, self)) if isinstance(other, str) else NotImplemented
+
+    def __mul__(self, count: SupportsIndex) -> str:
+        return like(self, str.__mul__(self, count)) if type(self) is not Mixed else join([self] * count)
+
+    __rmul__ = __mul__
+
+    def __getitem__(self, key: SupportsIndex | slice) -> str:
+        text = str.__getitem__(self, key)
+        if type(self) is not Mixed:
+            return like(self, text)
+        chosen = range(len(self))[key]
+        if isinstance(chosen, int):
+            return cut(self, [(chosen, chosen + 1)])[0]
+        return cut(self, [(chosen.start, chosen.stop)])[0] if text and chosen.step == 1 else join(list(self)[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return (like(leaf, character) for leaf in leaves(self) for character in str.__iter__(leaf))
+
+
+class Own(Text):
+    """The template's text."""
+
+    __slots__ = ()
+
+
+class Tagged(Text):
+    """Input from the message at index `message`."""
+
+    __slots__ = ("message",)
+    message: int
+
+
+class Mixed(Text):
+    """Leaves of different kinds, joined."""
+
+    __slots__ = ("leaves",)
+    leaves: tuple[str, ...]
+
+
+class SafeMixed(Markup):
+    """What `|safe` makes of a `Text`: as in Jinja, adding a string to it escapes that string."""
+
+    __slots__ = ("leaves",)
+    leaves: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return join(self.leaves)
+
+    def __add__(self, other: Any) -> Any:
+        return add((self, other)) if isinstance(other, str) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return add((other, self)) if isinstance(other, str) else NotImplemented
+
+
+UNESCAPED = frozenset({str, Own, Tagged, Mixed})
+"""The types that `+` merely joins."""
+
+
+def tag(text: str, message: int) -> Tagged:
+    tagged = Tagged(text)
+    tagged.message = message
+    return tagged
+
+
+def like(leaf: str, text: str) -> str:
+    """`text`, belonging to whomever `leaf` belongs to."""
+    if type(leaf) is Own:
+        return Own(text)
+    return tag(text, leaf.message) if type(leaf) is Tagged else text
+
+
+def leaves(text: str) -> tuple[str, ...]:
+    return text.leaves if isinstance(text, (Mixed, SafeMixed)) else (text,)
+
+
+def flatten(pieces: Iterable[str]) -> list[str]:
+    """The non-empty leaves of `pieces`."""
+    flat: list[str] = []
+    for piece in pieces:
+        if type(piece) is Mixed or type(piece) is SafeMixed:
+            flat += piece.leaves
+        elif piece:
+            flat.append(piece)
+    return flat
+
+
+def join(pieces: Sequence[str]) -> str:
+    text = "".join(pieces)
+    kinds = set(map(type, pieces))
+    if kinds <= _PLAIN:
+        return str(text)
+    if kinds == _OWN:
+        return Own(text)
+    mixed = Mixed(text)
+    mixed.leaves = tuple(flatten(pieces))
+    return mixed
+
+
+_PLAIN, _OWN = {str, Markup}, {Own}
+
+
+def safe(text: str) -> Markup:
+    if isinstance(text, Markup):
+        return text
+    if not isinstance(text, Text):
+        return Markup(text)
+    marked = SafeMixed(text)
+    marked.leaves = leaves(text)
+    return marked
+
+
+def escaped(text: str) -> Markup:
+    if isinstance(text, Markup):
+        return text
+    return safe(join([like(leaf, str(escape(str.__str__(leaf)))) for leaf in leaves(text)]))
+
+
+def add(operands: Sequence[str]) -> str:
+    """The strings joined as `+` joins them: beside markup, the others are escaped."""
+    if UNESCAPED.issuperset(map(type, operands)):
+        return join(operands)
+    return safe(join([escaped(operand) for operand in operands]))
+
+
+def cut(text: str, bounds: Iterable[tuple[int, int]]) -> list[str]:
+    """Slices of `text`, in one pass. The bounds ascend and do not overlap."""
+    pieces = leaves(text)
+    slices, at, offset = [], 0, 0
+    for start, stop in bounds:
+        taken = []
+        while start < stop:
+            leaf = pieces[at]
+            end = offset + len(leaf)
+            if start < end:
+                taken.append(like(leaf, str.__getitem__(leaf, slice(start - offset, stop - offset))))
+                start = min(stop, end)
+            if start >= end:
+                at, offset = at + 1, end
+        slices.append(taken[0] if len(taken) == 1 else join(taken))
+    return slices
+
+
+def locate(text: str, found: Sequence[str], gap: int = 0) -> list[str]:
+    """`found` with its spans, given that each is the next match in `text` at least `gap` past the one before."""
+    bounds, at = [], 0
+    for piece in found:
+        start = str.find(text, piece, at)
+        bounds.append((start, start + len(piece)))
+        at = start + len(piece) + gap
+    return cut(text, bounds)
+
+
+def recased(text: str, change: Callable[[str], str]) -> str:
+    """`change(text)` with its spans, for a change that works letter by letter."""
+    result, pieces = change(str.__str__(text)), leaves(text)
+    ends = list(accumulate((len(change(str.__str__(leaf))) for leaf in pieces), initial=0))
+    if ends[-1] != len(result):
+        return result
+    return join([like(leaf, result[start:stop]) for leaf, (start, stop) in zip(pieces, pairwise(ends), strict=True)])
+
+
+def call_method(text: Text | SafeMixed, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A `str` method that adds no text of its arguments, with the spans kept."""
+    if type(text) is SafeMixed:
+        result = call_method(join(text.leaves), name, args, kwargs)  # type: ignore[arg-type]
+        if isinstance(result, (list, tuple)):
+            return type(result)(map(safe, result))
+        return safe(result) if isinstance(result, str) else result
+    method = getattr(str, name)
+    if name in ("upper", "lower", "title", "capitalize", "casefold", "swapcase"):
+        return recased(text, lambda plain: method(plain, *args, **kwargs))
+    result = method(text, *args, **kwargs)
+    if name in ("split", "rsplit"):
+        return locate(text, result, len((args[0] if args else kwargs.get("sep")) or ""))
+    if name in ("splitlines", "partition", "rpartition"):
+        return type(result)(locate(text, result))
+    if name in ("lstrip", "removeprefix"):
+        return cut(text, [(len(text) - len(result), len(text))])[0]
+    if name in ("strip", "rstrip", "removesuffix"):
+        return locate(text, [result])[0]
+    return result
+
+
+def prompt_parts(pieces: Iterable[str], trusted: Container[int] = ()) -> list[PromptPart]:
+    """The rendered pieces as alternating runs of template text and input. `trusted` messages are not input."""
+    parts: list[PromptPart] = []
+    run: list[str] = []
+    own = True
+    for leaf in flatten(pieces):
+        if (type(leaf) is Own or (type(leaf) is Tagged and leaf.message in trusted)) is not own:
+            if run:
+                parts.append(PromptPart("".join(run), not own))
+                run = []
+            own = not own
+        run.append(leaf)
+    if run:
+        parts.append(PromptPart("".join(run), not own))
+    return parts

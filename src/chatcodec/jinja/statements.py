@@ -1,0 +1,365 @@
+"""Jinja statements as the body of one Python function, `render(s, c)`, of the run and the variables.
+
+Everything is written to the one list `out`. A block or macro whose text is wanted as a value is taken back from it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from jinja2 import nodes
+from jinja2.idtracking import VAR_LOAD_ALIAS, VAR_LOAD_PARAMETER, VAR_LOAD_RESOLVE
+
+from chatcodec.errors import TemplateError
+from chatcodec.jinja import library
+from chatcodec.jinja.expressions import Expressions, chain, literal_text, signature_of
+from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, Scope, Source, Value
+from chatcodec.jinja.syntax import Survey, walk
+
+_NODES_PER_STEP = 8
+
+
+class Statements(Expressions):
+    def __init__(self, source: Source, survey: Survey, defaults: Mapping[str, str]) -> None:
+        super().__init__(source, survey)
+        self.defaults = defaults
+        self.root = self.scope
+        self.given: dict[str, str] = {}
+        """The variable for each name that is read from the request."""
+        self.captures: list[str] | None = None
+        """Where each block that is open inside the current loop began. None outside loops."""
+        self.pending = ""
+        """Literal text that is not yet written, so that neighbours become one piece."""
+
+    def template(self, tree: nodes.Template) -> None:
+        source = self.source
+        source.write("def render(s, c):")
+        source.depth += 1
+        prologue = source.write()
+        self.root.symbols.analyze_node(tree)
+        self._enter(self.root)
+        self._block_of(tree.body)
+        reads = [
+            f"{variable} = c.get({source.constant(name)}, {self._default(name)})"
+            for name, variable in self.given.items()
+        ]
+        source.rewrite(prologue, "; ".join(["out = s.out", *reads]))
+
+    def _default(self, name: str) -> str:
+        if name in self.defaults:
+            return self.source.text(self.defaults[name])
+        return self.source.constant(library.GLOBALS[name]) if name in library.GLOBALS else self.source.undefined(name)
+
+    def _enter(self, scope: Scope) -> None:
+        """Give the names of an analysed frame their variables and starting values."""
+        source, symbols = self.source, scope.symbols
+        for name, reference in symbols.refs.items():
+            action, origin = symbols.loads[reference]
+            if action == VAR_LOAD_RESOLVE:
+                start = self.given.setdefault(name, source.variable())
+                if name == "messages":
+                    self.kinds[start] = Known.MESSAGES
+                if name not in symbols.stores:
+                    scope.variables[reference] = start
+                    continue
+            else:
+                start = scope.variables[origin] if action == VAR_LOAD_ALIAS and origin else ""
+            variable = scope.variables[reference] = source.variable()
+            if action != VAR_LOAD_PARAMETER:
+                source.write(f"{variable} = {start or source.undefined(name)}")
+                self.kinds[variable] = self.kinds.get(start, Known.NOTHING)
+        self.scope = scope
+
+    @contextmanager
+    def _frame(self, node: nodes.Node, *parameters: str, parent: Scope | None = None, **branch: str) -> Iterator[Scope]:
+        outer, scope = self.scope, Scope(parent or self.scope)
+        for name in parameters:
+            scope.symbols.declare_parameter(name)
+        scope.symbols.analyze_node(node, **branch)
+        if isinstance(node, nodes.AssignBlock) and node.filter:  # Jinja's analysis forgets the filter's arguments.
+            for name in (each.name for each in walk(node.filter) if type(each) is nodes.Name):
+                scope.symbols.load(name)
+        self._enter(scope)
+        yield scope
+        self.scope = outer
+
+    @contextmanager
+    def _indented(self, header: str = "pass") -> Iterator[int]:
+        line = self.source.write(header)
+        self.source.depth += 1
+        yield line
+        if len(self.source.lines) == line + 1:
+            self.source.write()
+        self.source.depth -= 1
+
+    def _block_of(self, body: Sequence[nodes.Node]) -> None:
+        for node in body:
+            if type(node) is not nodes.Output:
+                self._flush()
+            self.source.origin = node.lineno or self.source.origin
+            getattr(self, f"_write_{type(node).__name__.lower()}", self._write_other)(node)
+        self._flush()
+
+    def _flush(self) -> None:
+        if self.pending:
+            self.source.write(f"out.append({self.source.text(self.pending)})")
+            self.pending = ""
+
+    def _write_other(self, node: nodes.Node) -> None:
+        """`include`, `import` and `extends`."""
+        self.source.write(f"raise TypeError({self.source.constant('a chat template cannot load another file')})")
+
+    def _write_output(self, node: nodes.Output) -> None:
+        for child in node.nodes:
+            self.source.origin = child.lineno or self.source.origin
+            self._print(child)
+
+    def _print(self, node: nodes.Node) -> None:
+        if type(node) is nodes.TemplateData:
+            self.pending += node.data
+        elif self.escaping:
+            self._flush()
+            self.source.write(f"out.append(str(escaped(text({self.code(node)}))))")
+        elif (literal := literal_text(node)) is not None:
+            self.pending += literal
+        elif type(node) is nodes.Concat:
+            for operand in node.nodes:
+                self._print(operand)
+        else:
+            self._flush()
+            if direct := self.macro_call(node):
+                self.source.write(direct)
+            elif type(node) is nodes.Add:
+                self._print_sum(chain(node))
+            else:
+                self._print_value(self.value(node))
+
+    def _print_value(self, value: Value) -> None:
+        code = value.code
+        if self.source.with_spans:
+            first, again = self.twice(code)
+            code = f"{again} if type({first}) in UNESCAPED else str({again})"
+        elif value.kind is not Known.TEXT:
+            code = f"str({code})"
+        self.source.write(f"out.append({code})")
+
+    def _print_sum(self, operands: list[nodes.Expr]) -> None:
+        """With spans, the operands of `+` go to the output one by one, which spares making a `Mixed`."""
+        values = [self.value(operand) for operand in operands]
+        if not self.source.with_spans:
+            self._print_value(self.sum(values, paid=False))
+            return
+        checks, codes = [], []
+        for operand, value in zip(operands, values, strict=True):
+            codes.append(value.code if value.code.isidentifier() else self._store(value.code))
+            if literal_text(operand) is None:
+                checks.append(f"type({codes[-1]}) in UNESCAPED")
+        pieces = ", ".join(codes)
+        self.source.write(f"out.extend(({pieces}) if {' and '.join(checks) or True} else (str(add(s, {pieces})),))")
+
+    def _store(self, code: str) -> str:
+        variable = self.source.variable()
+        self.source.write(f"{variable} = {code}")
+        return variable
+
+    def _write_if(self, node: nodes.If) -> None:
+        before, after = self.kinds, []
+        for branch in (node, *node.elif_):
+            self.kinds, self.source.origin = dict(before), branch.lineno
+            with self._indented(f"{'if' if branch is node else 'elif'} {self.truth(branch.test)}:"):
+                self._block_of(branch.body)
+            after.append(self.kinds)
+        self.kinds = dict(before)
+        if node.else_:
+            with self._indented("else:"):
+                self._block_of(node.else_)
+        self.kinds = {
+            name: kind for name, kind in self.kinds.items() if all(other.get(name) is kind for other in after)
+        }
+
+    def _target(self, node: nodes.Node, kind: Kind = Known.NOTHING) -> str:
+        if isinstance(node, nodes.Tuple):
+            return f"({''.join(f'{self._target(each)}, ' for each in node.items)})"
+        assert isinstance(node, (nodes.Name, nodes.NSRef))
+        variable = self.scope.variable(node.name)
+        if isinstance(node, nodes.NSRef):
+            values = (
+                f"{variable}.values" if self.kinds.get(variable) is Known.NAMESPACE else f"namespace_of({variable})"
+            )
+            return f"{values}[{self.source.constant(node.attr)}]"
+        if node.name == "loop" and self.captures is not None:
+            raise TemplateError("cannot assign to `loop` inside a loop", node.lineno)
+        self.kinds[variable] = kind
+        return variable
+
+    def _assign(self, target: nodes.Node, value: Value) -> None:
+        self.source.write(f"{self._target(target, value.kind)} = {value.code}")
+
+    def _write_assign(self, node: nodes.Assign) -> None:
+        self._assign(node.target, self.value(node.node))
+
+    def _capture(self, node: nodes.AssignBlock | nodes.FilterBlock) -> Value:
+        with self._frame(node):
+            start, outer = self._store("len(out)"), self.captures
+            self.captures = None if outer is None else [*outer, start]
+            self._block_of(node.body)
+            self.captures = outer
+            taken = self.captured(f"s.take({start})")
+            self.filtered = taken.code
+            return self.value(node.filter) if node.filter else taken
+
+    def _write_assignblock(self, node: nodes.AssignBlock) -> None:
+        self._assign(node.target, self._capture(node))
+
+    def _write_filterblock(self, node: nodes.FilterBlock) -> None:
+        self._print_value(self._capture(node))
+
+    def _write_with(self, node: nodes.With) -> None:
+        values = [self.value(value) for value in node.values]
+        with self._frame(node):
+            for target, value in zip(node.targets, values, strict=True):
+                self._assign(target, value)
+            self._block_of(node.body)
+
+    def _write_scope(self, node: nodes.Scope | nodes.Block) -> None:
+        isolated = isinstance(node, nodes.Block) and not node.scoped
+        with self._frame(node, parent=self.root if isolated else None):
+            self._block_of(node.body)
+
+    _write_block = _write_scope
+
+    def _write_scopedevalcontextmodifier(self, node: nodes.ScopedEvalContextModifier) -> None:
+        setting, outer = node.options[0].value, self.escaping
+        if type(setting) is not nodes.Const:
+            raise TemplateError("`autoescape` takes `true` or `false`", node.lineno)
+        self.escaping = bool(setting.value)
+        self._block_of(node.body)
+        self.escaping = outer
+
+    def _write_break(self, node: nodes.Break | nodes.Continue) -> None:
+        word = "break" if isinstance(node, nodes.Break) else "continue"
+        if self.captures is None:
+            raise TemplateError(f"`{word}` is outside a loop", node.lineno)
+        if self.captures:
+            self.source.write(f"s.take({self.captures[0]})")
+        self.source.write(word)
+
+    _write_continue = _write_break
+
+    @contextmanager
+    def _function(self) -> Iterator[tuple[str, int]]:
+        """A nested function, which may run after the variables that it sees have changed."""
+        name, kinds, captures = self.source.variable(), self.kinds, self.captures
+        steady = {*self.given.values()} | {
+            self.scope.variable(each)
+            for each, count in self.survey.bindings.items()
+            if count == 1 and self.scope.symbols.find_ref(each)
+        }
+        self.kinds = {v: kind for v, kind in kinds.items() if v in steady or isinstance(kind, KnownLoop)}
+        self.captures = None
+        with self._indented() as header:
+            yield name, header
+        self.kinds, self.captures = kinds, captures
+
+    def _macro(self, node: nodes.Macro | nodes.CallBlock) -> str:
+        source, signature, start = self.source, signature_of(node), self.nodes
+        if len(set(signature.parameters)) < len(signature.parameters):
+            raise TemplateError(f"macro {signature.name!r} repeats a parameter", node.lineno)
+        names = (*signature.parameters, *signature.extras)
+        defaults = dict(zip(reversed(signature.parameters), reversed(node.defaults), strict=False))
+        with self._function() as (function, header), self._frame(node, *signature.extras) as scope:
+            source.rewrite(header, f"def {function}({', '.join(map(scope.variable, names))}):")
+            charge = source.write()
+            absent = {name: self._store(f"{scope.variable(name)} is MISSING") for name in defaults}
+            for name in names:
+                source.write(f"if {scope.variable(name)} is MISSING: {scope.variable(name)} = {source.undefined(name)}")
+            for name in reversed(defaults):
+                source.write(f"if {absent[name]}: {scope.variable(name)} = {self.code(defaults[name])}")
+            self._block_of(node.body)
+            source.rewrite(charge, f"s.spend({self._steps_since(start) + 4})")
+        return f"Macro({source.constant(signature)}, {function})"
+
+    def _steps_since(self, start: int) -> int:
+        return 1 + (self.nodes - start) // _NODES_PER_STEP
+
+    def _write_macro(self, node: nodes.Macro) -> None:
+        macro = self._macro(node)
+        self._assign(nodes.Name(node.name, "store", lineno=node.lineno), Value(macro))
+
+    def _write_callblock(self, node: nodes.CallBlock) -> None:
+        arguments = self.arguments(node.call, self.code, caller=self._macro(node))
+        self._print_value(Value(f"call(s, {self.code(node.call.node)}{arguments})"))
+
+    def _write_for(self, node: nodes.For) -> None:
+        items = self.value(node.iter)
+        if not node.recursive:
+            self._loop(node, items, "")
+            return
+        with self._function() as (function, header):
+            rest, recurse, depth = (self.source.variable() for _ in range(3))
+            self.source.rewrite(header, f"def {function}({rest}, {recurse}, depth=0):")
+            self.source.write(f"{depth} = depth; s.spend(4)")
+            start = self._store("len(out)")
+            self._loop(node, Value(rest), f", {recurse}, {depth}")
+            self.source.write(f"return s.take({start})")
+        self._print_value(Value(f"{function}({items.code}, {function})"))
+
+    def _loop(self, node: nodes.For, items: Value, recursion: str) -> None:
+        source, outer = self.source, self.captures
+        lazy = bool(recursion) or (node.test is not None and self._may_change(node.test))
+        sequence = self._sequence(node, items, lazy)
+        empty, start = self._store("True") if node.else_ else "", self.nodes
+        loop, message = KnownLoop(sequence, source.variable()), KnownMessage()
+        with self._indented() as header:
+            reads = source.write()
+            with self._frame(node, "loop", for_branch="body") as scope:
+                self.captures = []
+                target = self._target(node.target, message if items.kind is Known.MESSAGES else Known.NOTHING)
+                self.kinds[scope.variable("loop")] = Known.NOTHING if lazy else loop
+                self._block_of(node.body)
+            if empty:
+                source.write(f"{empty} = False")
+        self.captures = outer
+        lines = [
+            f"{v} = {target}.get({source.constant(key)}, {source.undefined(key)})" for key, v in message.fields.items()
+        ]
+        paced = f"s.{'paced' if lazy else 'pace'}({sequence}, {self._steps_since(start)})"
+        if lazy or loop.used_whole:
+            whole = scope.variable("loop")
+            source.rewrite(header, f"for {target}, {whole} in LoopContext({paced}, Undefined{recursion}):")
+            lines.append(f"{loop.index} = {whole}.index0")
+        elif loop.indexed:
+            source.rewrite(header, f"for {loop.index}, {target} in enumerate({paced}):")
+        else:
+            source.rewrite(header, f"for {target} in {paced}:")
+        source.rewrite(reads, "; ".join(lines) or "pass")
+        if empty:
+            with self._indented(f"if {empty}:"), self._frame(node, for_branch="else"):
+                self._block_of(node.else_)
+
+    def _may_change(self, test: nodes.Node) -> bool:
+        """Whether a loop's body can change what its `if` says of later items, which Jinja tests only on reaching them."""
+        survey, changing = self.survey, self.survey.changing
+
+        def changes(node: Any) -> bool:
+            if type(node) is nodes.Getattr:
+                return node.attr in changing
+            if type(node) is nodes.Getitem:
+                return bool(changing) and literal_text(node.arg) in (None, *changing)
+            return type(node) is nodes.Call and getattr(node.node, "name", "") in survey.bindings
+
+        return self._mutates or any(map(changes, walk(test)))
+
+    def _sequence(self, node: nodes.For, items: Value, lazy: bool) -> str:
+        """A variable with the items that pass the loop's `if`: a list, unless they must be `lazy`."""
+        source = self.source
+        if node.test is None:
+            return self._store(items.code if lazy or items.kind is Known.MESSAGES else f"list({items.code})")
+        every, start = self._store(items.code), self.nodes
+        with self._function() as (function, header), self._frame(node, for_branch="test"):
+            source.rewrite(header, f"def {function}():")
+            with self._indented() as loop:
+                target = self._target(node.target)
+                source.write(f"if {self.truth(node.test)}: yield {target}")
+            source.rewrite(loop, f"for {target} in s.paced({every}, {self._steps_since(start)}):")
+        return self._store(f"{function}()" if lazy else f"list({function}())")

@@ -1,0 +1,76 @@
+"""The `tojson` filter: the bytes of `json.dumps`, as transformers calls it."""
+
+import json
+import re
+from collections.abc import Iterator
+from types import GeneratorType
+from typing import Any
+
+import msgspec
+
+from chatcodec.jinja import spans
+from chatcodec.jinja.run import Run
+
+_encode, _format, _pack = msgspec.json.Encoder().encode, msgspec.json.format, msgspec.msgpack.Encoder().encode
+_FLOAT_TAG = 0xCB
+_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
+
+
+def tojson(
+    run: Run,
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | str | None = None,
+    separators: Any = None,
+    sort_keys: bool = False,
+) -> str:
+    if not (ensure_ascii or sort_keys or separators) and (indent is None or (type(indent) is int and 0 < indent <= 8)):
+        try:
+            if type(value) is str:
+                return run.made(_encode(value).decode())
+            # msgspec is several times as fast as `json` and writes the same, floats apart (1e-7, not 1e-07).
+            if _FLOAT_TAG not in _pack(value):
+                return run.made(_format(_encode(value), indent=indent or 0).decode())
+        except (TypeError, OverflowError, UnicodeError):
+            pass  # Spans, odd keys, huge integers and lone surrogates: `json` decides.
+    if indent or separators:
+        margin = len(indent) if isinstance(indent, str) else indent or 0
+        run.allow(sum(depth * margin + len("".join(separators or ())) for _, depth in _scalars(value, 1)))
+    options: dict[str, Any] = {"ensure_ascii": ensure_ascii, "indent": indent, "separators": separators}
+    text = run.made(json.dumps(value, **options, sort_keys=sort_keys, default=_listed))
+    return _with_spans(text, value, ensure_ascii, sort_keys)
+
+
+def _listed(value: Any) -> list[Any]:
+    """llama.cpp writes the result of `map` or `select` as a list."""
+    if isinstance(value, GeneratorType):
+        return list(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
+
+
+def _scalars(value: Any, depth: int, sort_keys: bool = False) -> Iterator[tuple[Any, int]]:
+    """Keys and values in the order of their writing, each with its depth; a container stands for its brackets."""
+    yield value, depth
+    if isinstance(value, dict):
+        for key in sorted(value) if sort_keys else value:
+            yield key if isinstance(key, str) else "", depth
+            yield from _scalars(value[key], depth + 1, sort_keys)
+    elif isinstance(value, (list, tuple)):
+        for each in value:
+            yield from _scalars(each, depth + 1, sort_keys)
+
+
+def _with_spans(text: str, value: Any, ensure_ascii: bool, sort_keys: bool) -> str:
+    """Give each string in the JSON text the spans of the string that it was written from. Punctuation is input."""
+    scalars = [scalar for scalar, _ in _scalars(value, 1, sort_keys) if isinstance(scalar, (str, GeneratorType))]
+    kinds = set(map(type, scalars))
+    if kinds <= {str} or GeneratorType in kinds:
+        return text
+    pieces, at = [], 0
+    for source, match in zip(scalars, _STRING.finditer(text), strict=False):
+        if isinstance(source, spans.Text):
+            written = [json.dumps(leaf, ensure_ascii=ensure_ascii)[1:-1] for leaf in spans.leaves(source)]
+            if "".join(written) == match[1]:  # Odd separators can hold quotes of their own.
+                pieces += (text[at : match.start(1)], *map(spans.like, spans.leaves(source), written))
+                at = match.end(1)
+    return spans.join([*pieces, text[at:]])

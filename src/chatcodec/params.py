@@ -1,0 +1,222 @@
+"""`ChatParams`: all that an engine needs for one turn, and the parser for what it writes."""
+
+from collections.abc import Container, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from chatcodec.formats.opening import Opening
+from chatcodec.formats.records import Format
+from chatcodec.jinja import spans
+from chatcodec.parsing import Stream, parse
+from chatcodec.profile import Profile
+from chatcodec.records import PromptPart
+from chatcodec.request.dialect import Notes
+from chatcodec.request.fields import FREE, Request
+from chatcodec.request.spelling import new_id
+from chatcodec.request.typed import Json
+
+if TYPE_CHECKING:
+    from chatcodec.grammar import Constraint, GrammarTrigger
+    from chatcodec.grammar.sampler import GrammarSampler
+    from chatcodec.template import ChatTemplate
+    from chatcodec.tokens import Tokenizer
+
+_FIELDS = (
+    *("prompt", "generation_prompt", "prompt_parts", "adaptations"),
+    *("grammar", "grammar_lazy", "grammar_triggers", "preserved_tokens", "additional_stops"),
+    *("supports_thinking", "thinking_start_tag", "thinking_end_tags", "format", "format_name"),
+)
+
+
+class ChatParams:
+    """Made by `ChatTemplate.apply`. A `tokenizer` that is left out is the one last used here, or the model's own."""
+
+    _toolkit = None
+    _constraint: "Constraint | None" = None
+    _tokenizer: "Tokenizer | None" = None
+    _parts: list[PromptPart] | None = None
+
+    def __init__(
+        self,
+        template: "ChatTemplate",
+        profile: Profile,
+        request: Request,
+        variables: Json,
+        notes: Notes,
+        trusted: Container[int],
+        tagged: Container[int],
+        system_note: str | None,
+        now: datetime | None,
+    ) -> None:
+        toolkit, key, demand = None, b"", request.demand
+        if request.tools is not None:
+            if request.tools in ([], ()):
+                notes.add("an empty list of tools was removed")
+            else:
+                toolkit, key = self._toolkit, _ = profile.toolkit(request.tools)
+                request.tools = toolkit.given
+        self._template = template
+        self._profile = profile
+        self._request = request
+        self._trusted = trusted
+        self._rendered = rendered = profile.render(request, toolkit, variables, notes, tagged, system_note, now)
+        self.prompt = rendered.text
+        if toolkit or (demand is not FREE and _constrains(request)):
+            self._constraint = profile.constraint(toolkit, key, demand, self._opening)
+
+    def __repr__(self) -> str:
+        return f"<ChatParams: a prompt of {len(self.prompt):,} characters; {self.format_name}>"
+
+    @property
+    def prompt_parts(self) -> list[PromptPart]:
+        """Runs of the template's text and of input, which join to the prompt."""
+        if self._parts is None:
+            self._parts = spans.prompt_parts(self._rendered.pieces, self._trusted)
+        return self._parts
+
+    @cached_property
+    def generation_prompt(self) -> str:
+        """The end of the prompt that `add_generation_prompt` is the cause of."""
+        rendered = self._rendered
+        if not self._request.add_generation_prompt:
+            return ""
+        without = self._profile.program.pieces(rendered.variables | {"add_generation_prompt": False}, rendered.now)
+        if self.prompt.startswith(finished := "".join(without)):
+            return self.prompt[len(finished) :]
+        # Some templates end a finished conversation with a token of their own.
+        for at, (ours, theirs) in enumerate(
+            zip(leaves := spans.flatten(rendered.pieces), spans.flatten(without), strict=False)
+        ):
+            if ours != theirs:
+                return "".join(leaves[at:])
+        return ""
+
+    @property
+    def adaptations(self) -> list[str]:
+        """Each change made to the request, and each schema keyword that the grammar does not enforce."""
+        return [*self._rendered.notes.lines(), *(self._constraint.notes if self._constraint else ())]
+
+    def tokenize_prompt(self, tokenizer: Any = None, add_bos: bool = False) -> list[int]:
+        """The prompt's ids, in which only the template's text can be a control token. `add_bos` gives exactly one BOS."""
+        bos = self._template.special_tokens.get("bos_token")
+        return self._resolve(tokenizer).encode(self.prompt_parts, add_bos, bos=bos)
+
+    @property
+    def grammar(self) -> str:
+        """GBNF for llama.cpp, or "" if the output is free."""
+        return self._constraint.gbnf if self._constraint else ""
+
+    @property
+    def grammar_lazy(self) -> bool:
+        """Whether `grammar` applies only from one of `grammar_triggers` on."""
+        return bool(self._constraint and self._constraint.lazy)
+
+    @property
+    def grammar_triggers(self) -> "list[GrammarTrigger]":
+        return list(self._constraint.triggers) if self._constraint else []
+
+    @property
+    def eager_grammar(self) -> str:
+        """GBNF for the whole output, for engines that have no triggers."""
+        return self._constraint.eager_gbnf if self._constraint else ""
+
+    def lark_grammar(self, tokenizer: Any = None) -> str:
+        """`eager_grammar` for llguidance. Only with a tokenizer can a marker be written as its special token."""
+        if not self._constraint:
+            return ""
+        return self._constraint.lark(None if tokenizer is None else self._resolve(tokenizer))
+
+    def sampler_triggers(self) -> tuple[list[str], list[int]]:
+        """The patterns and token ids for llama.cpp's lazy grammar sampler."""
+        from chatcodec.grammar import sampler_triggers
+
+        return sampler_triggers(self.grammar_triggers)
+
+    def grammar_sampler(self, tokenizer: Any = None) -> "GrammarSampler | None":
+        """A new logits processor that holds one generation to the grammar, or None if the output is free."""
+        return self._constraint.sampler(self._resolve(tokenizer)) if self._constraint else None
+
+    def llama_server_body(self, tokenizer: Any = None, add_bos: bool = False) -> Json:
+        """A request for llama-server's `/completion`. Add the sampling fields."""
+        body = {"prompt": self.tokenize_prompt(tokenizer, add_bos), "preserved_tokens": self.preserved_tokens}
+        fields = self._constraint.llama_server_fields() if self._constraint else {}
+        return {**body, "stop": self.additional_stops, **fields}
+
+    @property
+    def format(self) -> Format:
+        return self._profile.format
+
+    @property
+    def format_name(self) -> str:
+        return self.format.name
+
+    @property
+    def preserved_tokens(self) -> list[str]:
+        """The markers that an engine must keep in its text."""
+        return list(self.format.markers)
+
+    @property
+    def additional_stops(self) -> list[str]:
+        """Texts at which an engine may stop. A stop that also occurs inside a turn is left to the parser."""
+        literals = "\0".join(self.format.literals())
+        return [stop for stop in self.format.stops if stop not in literals]
+
+    @property
+    def supports_thinking(self) -> bool:
+        return self.format.reasoning is not None
+
+    @property
+    def thinking_start_tag(self) -> str:
+        return self.format.reasoning.open[0].strip() if self.format.reasoning else ""
+
+    @property
+    def thinking_end_tags(self) -> list[str]:
+        return list(dict.fromkeys(map(str.strip, self.format.reasoning.close))) if self.format.reasoning else []
+
+    def to_dict(self) -> Json:
+        """All the data, ready for JSON."""
+        data: Json = msgspec.json.decode(msgspec.json.encode({name: getattr(self, name) for name in _FIELDS}))
+        return data
+
+    def parse(self, output: str | Sequence[int], is_partial: bool = False, tokenizer: Any = None) -> Json:
+        """The OpenAI message in the model's text or ids. Raises ParseError for a call that is broken, or cut."""
+        return parse(self.stream(tokenizer=tokenizer), output, is_partial)
+
+    def stream(self, partial_calls: bool = False, tokenizer: Any = None) -> Stream:
+        """A parser that takes the output in chunks and gives OpenAI deltas."""
+        tools = self._toolkit.by_name if self._toolkit and self._request.demand.tool_choice != "none" else {}
+        return Stream(
+            self._profile.format,
+            self._opening,
+            tools,
+            partial_calls=partial_calls,
+            new_id=self._new_id,
+            vocabulary=lambda: self._resolve(tokenizer),
+            limits=self._template.limits,
+        )
+
+    @cached_property
+    def _opening(self) -> Opening:
+        return self._profile.opening(self._request, self._rendered)
+
+    def _new_id(self, name: str, index: int) -> str:
+        return new_id(self._profile.dialect, name, self._past_calls + index)
+
+    @cached_property
+    def _past_calls(self) -> int:
+        return sum(len(message.get("tool_calls") or ()) for message in self._request.messages)
+
+    def _resolve(self, tokenizer: Any) -> "Tokenizer":
+        if tokenizer is not None:
+            from chatcodec.tokens import as_tokenizer
+
+            self._tokenizer = as_tokenizer(tokenizer)
+        return self._tokenizer or self._template.tokenizer
+
+
+def _constrains(request: Request) -> bool:
+    demand = request.demand
+    return demand.tool_choice == "required" or demand.schema is not None or demand.grammar is not None

@@ -1,0 +1,182 @@
+"""All that is learned about one template under one set of options, and the pipeline that uses it."""
+
+from collections.abc import Container, Iterator
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Struct
+
+from chatcodec.cache import Cache
+from chatcodec.errors import RequestError, TemplateError
+from chatcodec.formats.opening import Opening, opening
+from chatcodec.formats.records import Format
+from chatcodec.jinja import Program, TooDeep, spans
+from chatcodec.request.adapter import Adapter, Toolkit
+from chatcodec.request.dialect import Notes
+from chatcodec.request.exact import cut_open
+from chatcodec.request.fields import Demand, Request
+from chatcodec.request.probing import Prober
+from chatcodec.request.typed import Json, plain
+
+if TYPE_CHECKING:
+    from chatcodec.grammar import Constraint
+
+_fingerprint = msgspec.msgpack.Encoder().encode
+_CACHED_BYTES = 2_000_000
+"""Of tools and schemas as they arrive. What is made from them is some tens of times larger."""
+_ENTRY_BYTES = 2_000
+
+
+class Rendered(Struct):
+    """An adapted request's prompt."""
+
+    text: str
+    pieces: list[str]
+    variables: Json
+    now: datetime | None
+    notes: Notes
+
+
+class Profile:
+    def __init__(self, program: Program, options: Json, end_tokens: tuple[str, ...], format: Format | None) -> None:
+        self.program = program
+        self.prober = Prober(program, options, end_tokens)
+        self.dialect = self.prober.dialect
+        self.adapter = Adapter(self.prober, lambda: self.format)
+        self._given_format = format
+        self._reads_clock = "strftime_now" in program.survey.variables
+        self._toolkits: Cache[bytes, Toolkit] = Cache(_CACHED_BYTES)
+        self._constraints: Cache[Any, Constraint] = Cache(_CACHED_BYTES)
+        self._openings: Cache[str, Opening] = Cache(100_000)
+
+    @cached_property
+    def format(self) -> Format:
+        from chatcodec.formats.learner import learn
+
+        return self._given_format or learn(self.prober)
+
+    def toolkit(self, tools: Any) -> tuple[Toolkit, bytes]:
+        """The tools made ready, and the key that they are known by."""
+        key = _key(tools)
+        toolkit = self._toolkits.get(key)
+        if not toolkit:
+            toolkit = self.adapter.toolkit(tools)
+            if self.format.unlearned:
+                raise RequestError(
+                    f"this template's tool calls could not be learned, as {self.format.unlearned}. Write its Format "
+                    "(start from `chatcodec inspect MODEL --format`) and pass it as ChatTemplate(..., format=)",
+                    "tools",
+                )
+            self._toolkits.put(key, toolkit, len(key) + _ENTRY_BYTES)
+        return toolkit, key
+
+    def render(
+        self,
+        request: Request,
+        toolkit: Toolkit | None,
+        variables: Json,
+        notes: Notes,
+        tagged: Container[int],
+        system_note: str | None,
+        now: datetime | None,
+    ) -> Rendered:
+        """If the template refuses what its probes allowed, the request is fitted again, more cautiously."""
+        now = now or (datetime.now() if self._reads_clock else None)
+        refusal: Exception | None = None
+        for caution in range(3):
+            changes = Notes(notes)
+            fitted = self.adapter.fit(
+                request, toolkit, variables, changes, tagged=tagged, system_note=system_note, now=now, caution=caution
+            )
+            try:
+                pieces = self.program.pieces(fitted, now)
+                break
+            except (TemplateError, TooDeep) as error:
+                refusal = refusal or error
+        else:
+            assert refusal
+            raise refusal
+        if request.continued:
+            pieces = [cut_open(spans.join(pieces))]
+        text = "".join(pieces)
+        if not text.isascii():
+            _check_unicode(text, request)
+        return Rendered(text, pieces, fitted, now, changes)
+
+    def opening(self, request: Request, rendered: Rendered) -> Opening:
+        """The state that the prompt leaves the model's turn in."""
+        if request.continued:
+            leaves, final = spans.flatten(rendered.pieces), len(request.messages) - 1
+            start = next((n for n, leaf in enumerate(leaves) if getattr(leaf, "message", None) == final), len(leaves))
+            return opening(self.format, _own_tail(leaves[:start]), "".join(leaves[start:]))
+        tail = _own_tail(rendered.pieces)
+        return self._openings.get(tail) or self._openings.put(tail, opening(self.format, tail), len(tail) + 100)
+
+    def constraint(self, toolkit: Toolkit | None, tools_key: bytes, demand: Demand, start: Opening) -> "Constraint":
+        wanted = _key(demand)
+        key = tools_key, wanted, start
+        weight = len(tools_key) + len(wanted) + len(start.written) + _ENTRY_BYTES
+        return self._constraints.get(key) or self._constraints.put(key, self._constrain(toolkit, demand, start), weight)
+
+    def _constrain(self, toolkit: Toolkit | None, demand: Demand, start: Opening) -> "Constraint":
+        from chatcodec.grammar import constrain
+
+        by_name, name = toolkit.by_name if toolkit else {}, demand.tool_name
+        if name is not None and name not in by_name:
+            raise RequestError(f"no tool named {name!r} is offered", "tool_choice")
+        try:
+            return constrain(
+                self.format,
+                start,
+                list(by_name.values()) if name is None else [by_name[name]],
+                tool_choice=demand.tool_choice,
+                parallel=demand.parallel and name is None,
+                schema=demand.schema,
+                strict_schema=demand.strict,
+                grammar=demand.grammar,
+                limits=self.program.limits,
+            )
+        except RequestError as error:
+            place = 0 if name is None else list(by_name).index(name)
+            raise RequestError(error.reason, error.path.replace("tools[0]", f"tools[{place}]", 1)) from None
+
+
+def _key(value: Any) -> bytes:
+    try:
+        return _fingerprint(value)
+    except (TypeError, OverflowError, UnicodeError, RecursionError):  # Objects, or what msgpack cannot hold.
+        return ascii(plain(value)).encode()
+
+
+def _own_tail(pieces: list[str]) -> str:
+    """The template's text after the last input."""
+    tail: list[str] = []
+    for piece in reversed(pieces):
+        for leaf in reversed(spans.leaves(piece)):
+            if leaf and type(leaf) is not spans.Own:
+                return "".join(reversed(tail))
+            tail.append(leaf)
+    return "".join(reversed(tail))
+
+
+def _check_unicode(text: str, request: Request) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        fields = {"messages": request.messages, "tools": plain(request.tools), "documents": request.documents}
+        surrogate = text[error.start]
+        path = next(_places(fields | request.variables, surrogate, ""), ".")[1:]
+        raise RequestError(f"holds a lone surrogate (U+{ord(surrogate):04X}), which is not text", path) from None
+
+
+def _places(value: Any, character: str, path: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from [path] if character in str(key) else _places(member, character, f"{path}.{key}")
+    elif isinstance(value, (list, tuple)):
+        for place, member in enumerate(value):
+            yield from _places(member, character, f"{path}[{place}]")
+    elif isinstance(value, str) and character in value:
+        yield path

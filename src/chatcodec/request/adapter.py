@@ -1,0 +1,225 @@
+"""Fits a request to one template: the variables to render with, and a note of each change.
+
+The steps are reading, linking results to calls, standing in for what the template lacks, rearranging, and spelling.
+"""
+
+from collections.abc import Callable, Container
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from chatcodec.errors import RequestError
+from chatcodec.formats.records import Format
+from chatcodec.jinja import spans
+from chatcodec.records import Tool
+from chatcodec.request import generic, schemas, structure
+from chatcodec.request.dialect import Notes
+from chatcodec.request.exact import leave_open
+from chatcodec.request.fields import Request
+from chatcodec.request.probing import Prober
+from chatcodec.request.reading import check_nesting
+from chatcodec.request.reasoning import InlineReasoning
+from chatcodec.request.samples import TOOLS, call, calling, result, say
+from chatcodec.request.spelling import link_results, spell
+from chatcodec.request.structure import Arranger, letter
+from chatcodec.request.tools import as_record, hand_over, read_tools
+from chatcodec.request.typed import Json, plain
+
+_SIMPLE_LETTERS = {"system": "s", "user": "u", "assistant": "a"}
+_ASK = say("user", "Zq1")
+
+
+class Toolkit(Struct, frozen=True):
+    """A request's tools, checked and ready for one template. Requests that repeat their tools share one."""
+
+    given: list[Json]
+    """In OpenAI's form, with the caller's own schemas."""
+    shown: list[Json]
+    by_name: dict[str, Tool]
+    notes: Notes
+
+
+class Adapter:
+    def __init__(self, prober: Prober, format: Callable[[], Format]) -> None:
+        self.prober = prober
+        self.dialect = prober.dialect
+        self.format = format
+        self._arrangers: dict[bool, Arranger] = {}
+
+    def toolkit(self, tools: Any) -> Toolkit:
+        notes, limits = Notes(), self.prober.program.limits
+        given = read_tools(plain(tools), notes)
+        check_nesting(given, limits, "tools")
+        shown = schemas.repair(given, self._repairs, limits, notes)
+        return Toolkit(given, shown, {tool.name: tool for tool in map(as_record, given)}, notes)
+
+    @cached_property
+    def _repairs(self) -> list[schemas.Repair]:
+        if not self.dialect.tools_key:
+            return []
+        return schemas.needed_repairs(
+            lambda tool: self.prober.attempt([_ASK], tools=[tool]), self.prober.program.limits
+        )
+
+    def arranger(self, with_tools: bool) -> Arranger:
+        """Templates often take another path when there are tools, so each path is probed."""
+        if with_tools not in self._arrangers:
+            prober, dialect, tools = self.prober, self.dialect, TOOLS if with_tools else None
+
+            def passes(probe: list[Json], arranger: Arranger) -> bool:
+                return prober.shows(probe, tools=tools, arrange=lambda turns: arranger.arrange(turns, Notes()))
+
+            given = [] if dialect.result_role else [structure.RESULTS_AS_TEXT]
+            loop = [_ASK, calling(call(1)), result(1) | {"tool_call_id": "zqother00", "name": "zq_other"}]
+            if not dialect.calls or "zqother00" not in (prober.attempt(loop, tools=tools) or ""):
+                given.append(structure.CALL_ORDER)  # Only their order ties results to calls.
+            self._arrangers[with_tools] = structure.needed_rules(passes, given, self.format)
+        return self._arrangers[with_tools]
+
+    @cached_property
+    def inline(self) -> InlineReasoning:
+        block = self.format().reasoning
+        heads = (self.prober.attempt([_ASK], add_generation_prompt=True, thinking=on) or "" for on in (None, True))
+        pre_opened = bool(block) and any(head.rstrip().endswith(text.strip()) for head in heads for text in block.open)  # type: ignore[union-attr]
+        return InlineReasoning(self.prober, block, pre_opened)
+
+    @cached_property
+    def _explains_calls(self) -> bool:
+        """Whether the template's own words tell the model how to write a call in the Format's syntax."""
+        format = self.format()
+        if format.origins.calls != "generic" or not format.calls:
+            return self.dialect.calls or bool(self.dialect.tools_key)
+        return format.calls.openers()[0].strip() in (self.prober.attempt([_ASK], tools=TOOLS) or "")
+
+    def fit(
+        self,
+        request: Request,
+        toolkit: Toolkit | None,
+        variables: Json,
+        notes: Notes,
+        *,
+        tagged: Container[int] = (),
+        system_note: str | None = None,
+        now: datetime | None = None,
+        caution: int = 0,
+    ) -> Json:
+        """All the variables of the render. The text of the `tagged` messages carries their index.
+
+        `caution` is for a request that the template refused, though its probes passed: at 1 every rule that keeps
+        calls as calls is used, and at 2 tools, calls and results are plain text.
+        """
+        dialect, messages = self.dialect, plain(request.messages)
+        shape = self._read(messages, tagged, bool(request.continued), notes)
+        if shape.strip("sua"):
+            link_results(dialect, messages, notes)
+        variables = {
+            **self.prober.blank_variables(now),
+            **variables,
+            "add_generation_prompt": request.add_generation_prompt,
+        }
+        listed = bool(toolkit and dialect.tools_key and caution < 2)
+        if toolkit or request.documents or system_note or dialect.needs_system:
+            extras = self._stand_ins(toolkit, listed, request.documents, variables, notes)
+            if any(extras) or system_note or (dialect.needs_system and shape[0] != "s"):
+                if shape[0] != "s":
+                    messages.insert(0, say("system", ""))
+                    shape = f"s{shape}"
+                    notes.add("a system message was added")
+                messages[0]["content"] = structure.joined(messages[0].get("content"), *extras, system_note)
+        arranger = structure.cautious(self.arranger(listed), caution) if caution else self.arranger(listed)
+        if arranger.trouble.search(shape):
+            messages = arranger.arrange(messages, notes, shape)
+        if toolkit and listed:
+            limits = self.prober.program.limits
+            shown = schemas.repair(toolkit.given, schemas.REPAIRS, limits, notes) if caution else toolkit.shown
+            hand_over(dialect, shown, messages, variables)
+        if request.continued:
+            _continue(messages, request.continued)
+        spell(dialect, messages, notes)
+        variables["messages"] = messages
+        return variables
+
+    def _read(self, messages: list[Any], tagged: Container[int], continued: bool, notes: Notes) -> str:
+        """Check each message and settle where its reasoning goes. Returns the conversation's shape."""
+        read, inline = self.prober.reader.read, self.inline
+        letters, unplaced = [], []
+        for at, message in enumerate(messages):
+            try:
+                code = _SIMPLE_LETTERS[message["role"]] if len(message) == 2 and type(message["content"]) is str else ""
+            except (TypeError, KeyError):
+                code = ""
+            if not code:
+                read(message, at, notes)
+                code = letter(message)
+                if message.get("reasoning_content") and not inline.keyed and message["role"] == "assistant":
+                    unplaced.append(at)
+            if at in tagged:
+                _tag(message, at)
+            if inline.possible and code in "aCP":
+                content = message.get("content")
+                if isinstance(content, str) and inline.is_in(content):
+                    inline.from_content(message, at, continued and at == len(messages) - 1, notes)
+                    code = letter(message)
+            letters.append(code)
+        shape = "".join(letters)
+        for at in unplaced:
+            inline.to_content(messages[at], at, at > shape.rfind("u"), notes)
+        return "".join(map(letter, messages)) if unplaced else shape
+
+    def _stand_ins(
+        self, toolkit: Toolkit | None, listed: bool, documents: list[Json] | None, variables: Json, notes: Notes
+    ) -> list[str]:
+        """Text for the system message, in place of what the template cannot show."""
+        extras = []
+        if toolkit:
+            notes.update(toolkit.notes)
+            if not listed:
+                extras.append(generic.tools_text(toolkit.given))
+                notes.add("the tools were listed in the system message")
+            if not (self._explains_calls and (listed or self.dialect.calls)):
+                extras.append(self._how_to_call)
+                notes.add("the system message was given the syntax of calls")
+        if documents and self._shows_documents[listed]:
+            variables["documents"] = documents
+        elif documents:
+            extras.append(generic.documents_text(documents))
+            notes.add("the documents were put in the system message")
+        return extras
+
+    @cached_property
+    def _how_to_call(self) -> str:
+        return generic.how_to_call(self.format())
+
+    @cached_property
+    def _shows_documents(self) -> list[bool]:
+        """Without tools, and with them."""
+        documents = [{"title": "Zq5", "text": "Zq6"}]
+        return [
+            "Zq6" in (self.prober.attempt([_ASK], tools=tools, documents=documents) or "") for tools in (None, TOOLS)
+        ]
+
+    @property
+    def shows_documents(self) -> bool:
+        return self._shows_documents[False]
+
+
+def _continue(messages: list[Json], field: bool | str) -> None:
+    final = messages[-1]
+    if "tool_calls" in final:
+        raise RequestError("a message that has calls is finished", "continue_final_message")
+    if field is True and not final.get("content") and final.get("reasoning_content"):
+        field = "reasoning_content"
+    final.setdefault("content", "")
+    leave_open(messages, field)
+
+
+def _tag(holder: Any, at: int) -> None:
+    """Mark every text in a message, but for the words that only say what something is."""
+    for key, value in holder.items() if type(holder) is dict else enumerate(holder):
+        if type(value) is str:
+            if value and key not in ("role", "type"):
+                holder[key] = spans.tag(value, at)
+        elif type(value) in (dict, list):
+            _tag(value, at)

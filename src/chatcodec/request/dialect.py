@@ -1,0 +1,69 @@
+"""How one template wants its input spelled. `probing` fills this in by trial; nothing changes it afterwards."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from chatcodec.request.typed import Json
+
+ABSENT = "absent"
+STANDARD_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+@dataclass
+class Dialect:
+    roles: dict[str, str] = field(default_factory=dict)
+    """The roles that count as the template's own text, each with that span."""
+    developer: bool = False
+    """It has a `developer` role of its own."""
+    any_role: bool = True
+    """It shows a role that it does not name."""
+    needs_system: bool = False
+    fillers: Json = field(default_factory=dict)
+    """Variables that it cannot do without, with a value for each."""
+
+    wrapped: frozenset[str] = frozenset()
+    """The roles whose content cannot be a string."""
+    parts: frozenset[str] = frozenset()
+    """The roles whose content may be a list of text parts."""
+    blank: str = ""
+    """The shortest content that it accepts."""
+
+    calls: bool = False
+    """It shows an assistant's calls."""
+    arguments: Literal["object", "text", "either"] = "object"
+    beside_calls: tuple[Any, ...] = (ABSENT, "")
+    """The ways to say that a turn with calls has no content: ABSENT, "", None or (). The best is first."""
+    ids: Literal["unused", "any", "nine", "named"] = "unused"
+    result_role: str | None = None
+    result_names: bool = False
+    """A tool's result must carry the tool's name."""
+
+    tools_key: str | None = None
+    """The variable through which it lists tools, or with `tools_in_system`, the key of the system message."""
+    tools_in_system: bool = False
+    tools_as: Literal["wrapped", "flat", "text"] = "wrapped"
+
+    reasoning: str | None = None
+    """The message key from which it shows reasoning, or with `reasoning_part`, the type of the content part."""
+    reasoning_part: bool = False
+    needs_reasoning: bool = False
+    switch: tuple[str, Any, Any] | None = None
+    """The variable that turns thinking on and off, and its two values."""
+    mute: str | None = None
+    """Where no variable does, the words in the system message that turn thinking off."""
+    effort: str | None = None
+    """The variable that takes the reasoning effort."""
+    efforts: tuple[str, ...] = ()
+    """The levels that it tells apart. Empty if it takes any."""
+
+
+class Notes(dict[str, list[int]]):
+    """The changes made to a request, each with the messages that it touched."""
+
+    def add(self, change: str, message: int | None = None) -> None:
+        places = self.setdefault(change, [])
+        if message is not None and message not in places[-1:]:
+            places.append(message)
+
+    def lines(self) -> list[str]:
+        return [f"messages[{', '.join(map(str, at))}]: {change}" if at else change for change, at in self.items()]

@@ -1,0 +1,55 @@
+"""The words that stand in for what a template lacks: a list of tools, past calls, their results, and documents."""
+
+import json
+from collections.abc import Sequence
+
+from chatcodec.errors import RequestError
+from chatcodec.formats.records import Format
+from chatcodec.formats.writing import write_calls
+from chatcodec.jinja.spans import Own, join, like
+from chatcodec.request.reading import arguments_object
+from chatcodec.request.samples import text_parts
+from chatcodec.request.typed import Json
+
+_TOOLS = Own("# Tools\n\nYou can call these functions. Each line describes one, with a JSON Schema of its arguments.\n")
+_HOW = Own("To call a function, write the following, then end your turn and wait for the result:\n")
+_RESULT = Own("<tool_response>\n"), Own("\n</tool_response>")
+_DOCUMENTS = Own("# Documents\n\nUse these documents where they help.")
+_EXAMPLE = {"id": "a1b2c3d4e", "function": {"name": "function_name", "arguments": {"parameter_name": "value"}}}
+
+
+def tools_text(tools: Sequence[Json]) -> str:
+    return join([_TOOLS, "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)])
+
+
+def how_to_call(format: Format) -> str:
+    return join([_HOW, calls_text(format, [_EXAMPLE], after_text=False)])
+
+
+def calls_text(format: Format, calls: Sequence[Json], after_text: bool) -> str:
+    """Calls in the Format's own syntax. Their input belongs to whomever the first name does."""
+    if not format.calls:
+        raise RequestError(f"past calls cannot be written: {format.unlearned}", "messages")
+    listed = []
+    for call in calls:
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        arguments = arguments_object(arguments, f"the arguments of {name}") if isinstance(arguments, str) else arguments
+        listed.append((call.get("id") or _EXAMPLE["id"], name, arguments))
+    parts = [like(listed[0][1], part.text) if part.is_input else Own(part.text) for part in write_calls(format, listed)]
+    return join([Own(format.calls.gap if after_text else ""), *parts])
+
+
+def result_content(content: str | list[Json]) -> str | list[Json]:
+    if isinstance(content, str):
+        return join([_RESULT[0], content, _RESULT[1]])
+    return [*text_parts(_RESULT[0]), *content, *text_parts(_RESULT[1])]
+
+
+def documents_text(documents: Sequence[Json]) -> str:
+    pieces: list[str] = [_DOCUMENTS]
+    for number, document in enumerate(documents, 1):
+        lines = (
+            f"{key}: {v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)}" for key, v in document.items()
+        )
+        pieces += (Own(f"\n\n## Document {number}\n"), "\n".join(lines))
+    return join(pieces)

@@ -1,0 +1,204 @@
+"""Checks each message of a request, and puts its content and calls in the form that the template takes.
+
+After `read`, content is a string or a list of parts that the template shows, calls are in OpenAI's nested form, and
+reasoning is under `reasoning_content`. Roles and the order of turns are left to `structure`.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from chatcodec.errors import LimitError, RequestError
+from chatcodec.limits import Limits
+from chatcodec.request.dialect import Dialect, Notes
+from chatcodec.request.exact import tidy
+from chatcodec.request.typed import Json, decode_json
+
+MEDIA = {
+    "image": ("image", "image_url", "input_image"),
+    "audio": ("audio", "audio_url", "input_audio"),
+    "video": ("video", "video_url", "input_video"),
+}
+MEDIUM = {spelling: medium for medium, spellings in MEDIA.items() for spelling in spellings}
+_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_REASONING_PARTS = ("thinking", "reasoning")
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def check_nesting(value: Any, limits: Limits, path: str) -> None:
+    level = [value]
+    for _ in range(limits.nesting):
+        members = (each.values() if type(each) is dict else each for each in level)
+        level = [member for each in members for member in each if type(member) in (dict, list, tuple)]
+        if not level:
+            return
+    raise LimitError(f"{path} nests more than {limits.nesting} levels deep; if that is intended, raise Limits.nesting")
+
+
+def arguments_object(text: str, path: str) -> Json:
+    arguments = decode_json(str.__str__(text), path) if text.strip() else None
+    if isinstance(arguments, str):  # Some clients encode them twice.
+        return arguments_object(arguments, path)
+    if arguments is not None and type(arguments) is not dict:
+        raise RequestError("must be a JSON object", path)
+    return arguments or {}
+
+
+class Reader:
+    """`shows_part(role, type)` says whether the template shows such a content part."""
+
+    def __init__(self, dialect: Dialect, limits: Limits, shows_part: Callable[[str, str], bool]) -> None:
+        self.dialect = dialect
+        self.limits = limits
+        self.shows_part = shows_part
+
+    def read(self, message: Any, at: int, notes: Notes) -> None:
+        """Change `message`, which is our own copy, in place."""
+        if type(message) is not dict:
+            raise RequestError("must be an object", f"messages[{at}]")
+        tidy(message)
+        role = message.get("role")
+        if type(role) is not str or not role:
+            raise RequestError("must be text, such as `user` or `assistant`", f"messages[{at}].role")
+        if role not in ("user", "assistant", "system", "tool"):
+            self._role(message, role, at, notes)
+        content = message.get("content")
+        if type(content) is not str:
+            self._content(message, content, at, notes)
+        if "tool_calls" in message or "function_call" in message:
+            self._calls(message, at, notes)
+        for key in ("reasoning_content", "tool_call_id", "name"):
+            if key in message and type(message[key]) is not str:
+                raise RequestError("must be text", f"messages[{at}].{key}")
+
+    def _role(self, message: Json, role: str, at: int, notes: Notes) -> None:
+        dialect = self.dialect
+        if role == "developer" and not dialect.developer:
+            message["role"] = "system"
+            notes.add("the developer role became system", at)
+        elif role == "function" and role not in dialect.roles:
+            message["role"] = "tool"
+            notes.add("the function role became tool", at)
+        elif role not in dialect.roles and not dialect.any_role:
+            raise RequestError(f"this template has no role {role!r}", f"messages[{at}].role")
+
+    def _content(self, message: Json, content: Any, at: int, notes: Notes) -> None:
+        is_list = type(content) in (list, tuple)
+        if content is None:
+            if type(message.get("refusal")) is str:
+                message["content"] = message.pop("refusal")
+                notes.add("the refusal became the content", at)
+        elif message["role"] == "tool" and (type(content) is dict or (is_list and not all(map(_is_part, content)))):
+            check_nesting(content, self.limits, f"messages[{at}].content")
+            message["content"] = _to_json(content)
+            notes.add("the result was written as JSON text", at)
+        elif is_list:
+            self._parts(message, content, at, notes)
+        else:
+            raise RequestError("must be text, a list of parts or null", f"messages[{at}].content")
+
+    def _parts(self, message: Json, content: list[Any], at: int, notes: Notes) -> None:
+        role, parts, only_text = message["role"], [], True
+        for place, part in enumerate(content):
+            path = f"messages[{at}].content[{place}]"
+            if type(part) is str:
+                part = {"type": "text", "text": part}
+                notes.add("a bare string became a text part", at)
+            kind = _part_type(part)
+            if kind is None:
+                raise RequestError("must be an object with a `type`", path)
+            if kind in _TEXT_PARTS:
+                text = part.get(_TEXT_PARTS[kind])
+                if type(text) is not str:
+                    raise RequestError("must be text", f"{path}.{_TEXT_PARTS[kind]}")
+                if part.get("type") != "text":
+                    part = {"type": "text", "text": text}
+                    notes.add(f"a part of type {kind} became a text part", at)
+            elif kind in _REASONING_PARTS and role == "assistant" and not self.dialect.reasoning_part:
+                text = part.get(kind, part.get("text"))
+                if type(text) is not str:
+                    raise RequestError("must be text", f"{path}.{kind}")
+                message["reasoning_content"] = message["thinking"] = f"{message.get('reasoning_content', '')}{text}"
+                notes.add("a thinking part became the reasoning", at)
+                continue
+            else:
+                part, only_text = self._other_part(part, kind, role, path, at, notes), False
+            parts.append(part)
+        if only_text and not (role in self.dialect.parts and parts and all(part["text"] for part in parts)):
+            message["content"] = "\n".join([part["text"] for part in parts])
+            notes.add("text parts were joined", at)
+        else:
+            message["content"] = parts
+
+    def _other_part(self, part: Json, kind: str, role: str, path: str, at: int, notes: Notes) -> Json:
+        if kind == self.dialect.reasoning or self.shows_part(role, kind):
+            return {"type": kind, **part}
+        medium = MEDIUM.get(kind, "")
+        for spelling in MEDIA.get(medium, ()):
+            if self.shows_part(role, spelling):
+                notes.add(f"a part of type {kind} became one of type {spelling}", at)
+                source = part.get(kind, part.get("url", ""))
+                source = source.get("url", source) if type(source) is dict else source
+                return {"type": spelling, spelling: {"url": source} if spelling.endswith("_url") else source}
+        raise RequestError(f"this template cannot show a part of type {kind!r} in a {role} message", path)
+
+    def _calls(self, message: Json, at: int, notes: Notes) -> None:
+        if "function_call" in message and not message.get("tool_calls"):
+            message["tool_calls"] = [{"type": "function", "function": message.pop("function_call")}]
+            notes.add("function_call became tool_calls", at)
+        calls = message["tool_calls"]
+        if type(calls) not in (list, tuple):
+            raise RequestError("must be a list", f"messages[{at}].tool_calls")
+        if not calls:
+            del message["tool_calls"]
+            notes.add("an empty tool_calls was removed", at)
+        elif message["role"] != "assistant":
+            raise RequestError("only an assistant message can have calls", f"messages[{at}].tool_calls")
+        for place, call in enumerate(calls):
+            try:
+                self._call(call, at, notes)
+            except RequestError as error:
+                raise RequestError(error.reason, f"messages[{at}].tool_calls[{place}]{error.path}") from None
+
+    def _call(self, call: Any, at: int, notes: Notes) -> None:
+        if type(call) is not dict:
+            raise RequestError("must be an object")
+        function = call.get("function")
+        if function is None and "name" in call:
+            function = call["function"] = {"name": call.pop("name"), "arguments": call.pop("arguments", None)}
+            notes.add("a flat call was put under `function`", at)
+        if type(function) is not dict:
+            raise RequestError("must be an object with a name and arguments", ".function")
+        name, given, wanted = function.get("name"), function.get("arguments"), self.dialect.arguments
+        if type(name) is not str or not name:
+            raise RequestError("must be the tool's name", ".function.name")
+        if type(call.get("id") or "") is not str:
+            raise RequestError("must be text", ".id")
+        if not call.get("type"):
+            call["type"] = "function"
+        arguments = given
+        if given is None or (type(given) is str and (wanted == "object" or not given.strip())):
+            arguments = arguments_object(given or "", ".function.arguments")
+        if type(arguments) is dict:
+            for value in arguments.values():
+                if type(value) in (dict, list, tuple):
+                    check_nesting(arguments, self.limits, f"messages[{at}].tool_calls")
+                    break
+            if wanted == "text":
+                arguments = _to_json(arguments)
+        elif type(arguments) is not str:
+            raise RequestError("must be a JSON object, or the text of one", ".function.arguments")
+        if arguments is not given:
+            call["function"] = {"name": name, "arguments": arguments}
+            notes.add("arguments were written as JSON text" if wanted == "text" else "arguments became an object", at)
+
+
+def _part_type(part: Any) -> str | None:
+    if type(part) is not dict:
+        return None
+    kind = part.get("type") or next((key for key in (*MEDIUM, "text") if key in part), None)
+    return kind if type(kind) is str else None
+
+
+def _is_part(value: Any) -> bool:
+    return type(value) is dict and type(kind := value.get("type")) is str and (kind in _TEXT_PARTS or kind in MEDIUM)

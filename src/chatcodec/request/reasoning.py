@@ -1,0 +1,77 @@
+"""Moves an assistant's reasoning between its key and tags in the content, to wherever the template shows it."""
+
+import re
+
+from chatcodec.formats.records import Block
+from chatcodec.jinja import spans
+from chatcodec.request.dialect import Notes
+from chatcodec.request.exact import REASONING_KEYS
+from chatcodec.request.probing import Prober
+from chatcodec.request.samples import say
+from chatcodec.request.typed import Json
+
+_COMMON = Block(open=("<think>",), close=("</think>",))
+"""What clients leave in answers, whichever model wrote them."""
+
+
+class InlineReasoning:
+    """`pre_opened` says that the prompt opens the block, so that an answer holds only the closer."""
+
+    def __init__(self, prober: Prober, block: Block | None, pre_opened: bool) -> None:
+        self.block = block
+        self.keyed = prober.dialect.reasoning is not None
+        blocks = [each for each in (block, _COMMON if self.keyed else None) if each]
+        openers = "|".join(re.escape(text.strip()) for each in blocks for text in each.open) or "(?!)"
+        closers = "|".join(re.escape(text.strip()) for each in blocks for text in each.close) or "(?!)"
+        self.opener, self.closer = re.compile(rf"\s*({openers})"), re.compile(closers)
+        self.pre_opened = pre_opened
+        self.possible = bool(blocks)
+        ask = say("user", "Zq1")
+        inline = prober.attempt([ask, say("assistant", self._written("Zq9", "Zq2"))]) if block else None
+        self.passed_on = "Zq9" in (inline or "")
+        self.understood = bool(inline) and inline == prober.attempt(
+            [ask, say("assistant", "Zq2") | {"reasoning": "Zq9"}]
+        )
+        """The template takes the tags out of the content by itself."""
+
+    def _written(self, reasoning: str, content: str) -> str:
+        assert self.block
+        return spans.join([spans.Own(self.block.open[0]), reasoning, spans.Own(self.block.close[0]), content])
+
+    def is_in(self, content: str) -> bool:
+        return bool(self.opener.match(content) or (self.pre_opened and self.closer.search(content)))
+
+    def from_content(self, message: Json, at: int, continued: bool, notes: Notes) -> None:
+        """For content that `is_in` accepts: move the reasoning to its key, or keep the tags as control tokens."""
+        content = message["content"]
+        opener = self.opener.match(content)
+        start = opener.span(1) if opener else (0, 0)
+        closer = self.closer.search(content, start[1])
+        if not closer and not continued:
+            return
+        end = closer.span() if closer else (len(content), len(content))
+        edges = [0, *start, *end, len(content)]
+        lead, opening, reasoning, closing, answer = spans.cut(content, zip(edges, edges[1:], strict=False))  # noqa: RUF007
+        is_own = self.block and closing.strip() in map(str.strip, self.block.close)
+        if self.keyed and not (self.understood and is_own and closer) and not message.get("reasoning_content"):
+            message["reasoning_content"] = message["thinking"] = _trimmed(reasoning, "strip")
+            message["content"] = _trimmed(answer, "lstrip")
+            notes.add("inline reasoning was moved out of the content", at)
+        else:
+            message["content"] = spans.join([lead, spans.Own(opening), reasoning, spans.Own(closing), answer])
+
+    def to_content(self, message: Json, at: int, is_current: bool, notes: Notes) -> None:
+        """For a template with no key for it: reasoning since the last user turn goes inline, if that is shown."""
+        content = message.get("content") or ""
+        if is_current and self.passed_on and isinstance(content, str):
+            message["content"] = self._written(message["reasoning_content"], content)
+            for key in REASONING_KEYS:
+                message.pop(key, None)
+            notes.add("reasoning was written into the content", at)
+        else:
+            notes.add("reasoning was left out, as this template does not show it", at)
+
+
+def _trimmed(text: str, method: str) -> str:
+    trimmed: str = spans.call_method(text, method, ("\n",), {})  # type: ignore[arg-type]
+    return trimmed

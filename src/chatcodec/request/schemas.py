@@ -1,0 +1,204 @@
+"""Simplifies tool schemas for templates that walk them by hand and choke on, or hide, what they do not expect.
+
+This changes only what the model is shown. The parser and the grammar get the caller's own schemas.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from chatcodec.errors import LimitError
+from chatcodec.limits import Limits
+from chatcodec.request.dialect import Notes
+from chatcodec.request.samples import tool
+from chatcodec.request.typed import Json, plain
+
+_DEFINITIONS = ("$defs", "definitions")
+_UNIONS = ("anyOf", "oneOf", "allOf")
+
+
+def _children(schema: Json) -> Iterator[tuple[Any, Any]]:
+    """Each subschema's container and key."""
+    for keyword, value in schema.items():
+        if keyword in ("properties", *_DEFINITIONS) and isinstance(value, dict):
+            yield from ((value, name) for name in value)
+        elif keyword in (*_UNIONS, "prefixItems") and isinstance(value, list):
+            yield from ((value, place) for place in range(len(value)))
+        elif keyword == "items" or (keyword == "additionalProperties" and isinstance(value, dict)):
+            yield schema, keyword
+
+
+def _subschemas(function: Json) -> Iterator[Json]:
+    """The schemas below `parameters`. What the caller puts into one is visited too."""
+    stack = [function.get("parameters", {})]
+    while stack:
+        for holder, key in list(_children(stack.pop())):
+            if isinstance(holder[key], bool):
+                holder[key] = {}
+            if isinstance(holder[key], dict):
+                yield holder[key]
+                stack.append(holder[key])
+
+
+def _inline_references(function: Json, limits: Limits) -> None:
+    root, budget = function.get("parameters", {}), limits.schema_nodes // 10
+    original = plain(root)
+    stack: list[tuple[Json, tuple[str, ...]]] = [(root, ("#",))]
+    for keyword in _DEFINITIONS:
+        root.pop(keyword, None)
+    while stack:
+        schema, within = stack.pop()
+        while isinstance(reference := schema.pop("$ref", None), str):
+            target = _pointed_at(original, reference)
+            if reference in within or target is None:  # A cycle is shown once, and then by name.
+                target = {"type": "object", "description": f"A {reference.rpartition('/')[2].strip('#') or 'repeat'}."}
+            schema.update({key: plain(v) for key, v in target.items() if key not in (*schema, *_DEFINITIONS)})
+            within += (reference,)
+        children = [holder[key] for holder, key in _children(schema) if isinstance(holder[key], dict)]
+        stack += ((child, within) for child in children)
+        budget -= len(children)
+        if budget < 0 or len(within) > limits.nesting:
+            raise LimitError(f"the $refs of the tool {function['name']!r} expand past Limits.schema_nodes or .nesting")
+
+
+def _pointed_at(root: Json, reference: str) -> Json | None:
+    target: Any = root if reference.startswith("#") else None
+    for step in unquote(reference).split("/")[1:]:
+        members = {str(n): each for n, each in enumerate(target)} if isinstance(target, list) else target
+        target = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+    return target if isinstance(target, dict) else None
+
+
+def _describe(schema: Json, words: str) -> None:
+    schema["description"] = f"{schema.get('description') or ''} {words}".strip()
+
+
+def _single_types(function: Json, _limits: Limits) -> None:
+    for schema in _subschemas(function):
+        if isinstance(types := schema.get("type"), list):
+            first, *others = sorted(map(str, types or ["string"]), key="null".__eq__)
+            schema["type"] = first
+            if others:
+                _describe(schema, f"(or {' or '.join(others)})")
+
+
+def _first_alternatives(function: Json, _limits: Limits) -> None:
+    for schema in _subschemas(function):
+        for keyword in _UNIONS:
+            members = schema.get(keyword)
+            if isinstance(members, list) and members and all(isinstance(member, dict) for member in members):
+                first, *others = sorted(schema.pop(keyword), key=lambda member: member.get("type") == "null")
+                schema.update({key: value for key, value in first.items() if key not in schema})
+                for other in others:
+                    shown = other["type"] if list(other) == ["type"] else json.dumps(other, ensure_ascii=False)
+                    _describe(schema, f"({'and' if keyword == 'allOf' else 'or'} {shown})")
+
+
+def _add_types(function: Json, _limits: Limits) -> None:
+    for schema in _subschemas(function):
+        schema.setdefault("type", "object" if "properties" in schema else "array" if "items" in schema else "any")
+
+
+def _add_members(function: Json, _limits: Limits) -> None:
+    for schema in _subschemas(function):
+        if schema.get("type") == "array":
+            schema.setdefault("items", {"type": "any"})
+        elif schema.get("type") == "object":
+            schema.setdefault("properties", {})
+
+
+def _add_value_types(function: Json, _limits: Limits) -> None:
+    for schema in _subschemas(function):
+        if schema.get("type") == "object" and not isinstance(schema.get("additionalProperties"), dict):
+            schema["additionalProperties"] = {"type": "any"}
+
+
+def _add_parameters(function: Json, _limits: Limits) -> None:
+    parameters = function.setdefault("parameters", {})
+    for key, empty in (("type", "object"), ("properties", {}), ("required", [])):
+        parameters.setdefault(key, empty)
+
+
+def _add_descriptions(function: Json, _limits: Limits) -> None:
+    for described in (function, *_subschemas(function)):
+        described.setdefault("description", "")
+
+
+class Repair(NamedTuple):
+    note: str
+    change: Callable[[Json, Limits], None]
+    samples: Sequence[Json]
+    """Tools that need it. Their marks are `zq_` words."""
+
+
+def _bare(**fields: Any) -> Json:
+    return {"type": "function", "function": {"name": "zq_tool", **fields}}
+
+
+_NOTE = {"description": "The key."}
+_TEXT = {"type": "string", **_NOTE}
+_INNER = {"type": "object", "properties": {"zq_inner": _TEXT}, "additionalProperties": _TEXT, **_NOTE}
+_CHOICE = {"type": "string", "enum": ["zq_choice"], **_NOTE}
+REPAIRS = (
+    Repair(
+        "$refs in tool schemas were written out",
+        _inline_references,
+        [tool({"$ref": "#/$defs/A", **_NOTE}, **{"$defs": {"A": target}}) for target in (_INNER, _CHOICE, _TEXT)],
+    ),
+    Repair(
+        "anyOf, oneOf and allOf in tool schemas were simplified",
+        _first_alternatives,
+        [tool({"anyOf": [first, {"type": "null"}], **_NOTE}) for first in (_INNER, _CHOICE, _TEXT)],
+    ),
+    Repair(
+        "type lists in tool schemas were simplified",
+        _single_types,
+        [tool(each | {"type": [each["type"], "null"]}) for each in (_INNER, _CHOICE, _TEXT)],
+    ),
+    Repair("parameters with no type were given one", _add_types, [tool(_NOTE)]),
+    Repair(
+        "arrays and objects in tool schemas were given empty members",
+        _add_members,
+        [tool({"type": "array", **_NOTE}), tool({"type": "object", "additionalProperties": _TEXT, **_NOTE})],
+    ),
+    Repair(
+        "objects in tool schemas were given a type of value",
+        _add_value_types,
+        [tool({"type": "object", "properties": {"zq_inner": _TEXT}, **_NOTE})],
+    ),
+    Repair(
+        "missing parameters were filled in as empty",
+        _add_parameters,
+        [_bare(**_NOTE), _bare(**_NOTE, parameters={"type": "object", "properties": {"zq_key": _TEXT}})],
+    ),
+    Repair(
+        "missing descriptions were filled in as empty",
+        _add_descriptions,
+        [_bare(parameters=tool(_TEXT)["function"]["parameters"]), tool({"type": "string"})],
+    ),
+)
+
+
+def needed_repairs(listing: Callable[[Json], str | None], limits: Limits) -> list[Repair]:
+    """The repairs after which the template shows more of some tool. `listing(tool)` is None if it refuses."""
+
+    def score(sample: Json) -> int:
+        text = listing(sample)
+        return -1 if text is None else sum(mark in text for mark in ("zq_tool", "zq_key", "zq_inner", "zq_choice"))
+
+    def helps(each: Repair) -> bool:
+        return any(score(repair([sample], [each], limits, Notes())[0]) > score(sample) for sample in each.samples)
+
+    return [each for each in REPAIRS if helps(each)]
+
+
+def repair(tools: list[Json], repairs: Sequence[Repair], limits: Limits, notes: Notes) -> list[Json]:
+    for each in repairs:
+        changed: list[Json] = plain(tools)
+        for one in changed:
+            each.change(one["function"], limits)
+        if changed != tools:
+            notes.add(each.note)
+        tools = changed
+    return tools

@@ -1,0 +1,195 @@
+"""Rearranges turns that a template would refuse or lose: late system messages, parallel calls, repeated roles.
+
+A conversation's *shape* has a letter for each message. A rule is a pattern of shapes, a probe that shows whether the
+template needs the rule, and the change. Rules run in order, and each may leave work for a later one.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from chatcodec.formats.records import Format
+from chatcodec.jinja import spans
+from chatcodec.request import generic
+from chatcodec.request.dialect import Notes
+from chatcodec.request.exact import REASONING_KEYS
+from chatcodec.request.samples import call, calling, result, say
+from chatcodec.request.spelling import as_parts
+from chatcodec.request.typed import Json
+
+LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t"}
+_GAP = spans.Own("\n\n")
+
+
+def letter(message: Json) -> str:
+    """s, u, a, t, or o for another role. With calls: c for one and p for more, C and P beside text."""
+    if "tool_calls" not in message:
+        return LETTERS.get(message["role"], "o")
+    if message.get("content"):
+        return "C" if len(message["tool_calls"]) == 1 else "P"
+    return "c" if len(message["tool_calls"]) == 1 else "p"
+
+
+def joined(*contents: Any) -> str | list[Json]:
+    """Contents as one, a blank line apart."""
+    present = [content for content in contents if content]
+    if all(isinstance(content, str) for content in present):
+        return spans.join([piece for content in present for piece in (_GAP, content)][1:])
+    return [part for content in present for part in as_parts(content)]
+
+
+def _merged(messages: list[Json], _format: Format) -> list[Json]:
+    merged = {key: value for message in messages for key, value in message.items()}
+    merged["role"] = messages[0]["role"]
+    for key in ("content", *REASONING_KEYS):
+        if key in merged:
+            merged[key] = joined(*(message.get(key) for message in messages))
+    return [merged]
+
+
+def _as_user(messages: list[Json], _format: Format) -> list[Json]:
+    return [message | {"role": "user"} for message in messages]
+
+
+def _folded(messages: list[Json], format: Format) -> list[Json]:
+    return _as_user(_merged(messages, format), format)
+
+
+def _after_blank(role: str) -> Callable[[list[Json], Format], list[Json]]:
+    return lambda messages, _: [*messages[:-1], say(role, ""), messages[-1]]
+
+
+def _calls_as_text(messages: list[Json], format: Format) -> list[Json]:
+    (message,) = messages
+    content, calls = (
+        message.get("content"),
+        generic.calls_text(format, message.pop("tool_calls"), bool(message.get("content"))),
+    )
+    message["content"] = joined(content, calls) if isinstance(content, list) else spans.join([content or "", calls])
+    return messages
+
+
+def _results_as_text(messages: list[Json], _format: Format) -> list[Json]:
+    return [say("user", joined(*(generic.result_content(message.get("content") or "") for message in messages)))]
+
+
+def _text_apart(messages: list[Json], _format: Format) -> list[Json]:
+    (message,) = messages
+    return [say("assistant", message["content"]), message | {"content": ""}]
+
+
+def _in_call_order(messages: list[Json], _format: Format) -> list[Json]:
+    turn, *results = messages
+    places = {each.get("id"): place for place, each in enumerate(turn["tool_calls"])}
+    if not all(answer.get("tool_call_id") and answer["tool_call_id"] in places for answer in results):
+        return messages
+    return [turn, *sorted(results, key=lambda answer: places[answer["tool_call_id"]])]
+
+
+def _one_call_a_turn(messages: list[Json], format: Format) -> list[Json]:
+    turn, *results = _in_call_order(messages, format)
+    by_id = {key: list(group) for key, group in groupby(results, lambda answer: answer.get("tool_call_id"))}
+    calls, arranged = turn["tool_calls"], []
+    linked = None not in by_id and sum(len(by_id.get(each.get("id"), ())) for each in calls) == len(results)
+    for place, each in enumerate(calls):
+        arranged.append(calling(each) if place else turn | {"tool_calls": [each]})
+        arranged += by_id.get(each.get("id"), []) if linked else results[place : place + 1]
+    return arranged if linked else arranged + results[len(calls) :]
+
+
+def _text_before_calls(messages: list[Json], _format: Format) -> list[Json]:
+    return _text_apart(messages, _format) if messages[0].get("reasoning_content") else messages
+
+
+class Rule(NamedTuple):
+    note: str
+    pattern: re.Pattern[str]
+    """Its one group is the messages that `change` gets and replaces."""
+    probe: list[Json]
+    change: Callable[[list[Json], Format], list[Json]]
+
+
+def _rule(note: str, pattern: str, probe: list[Json], change: Callable[[list[Json], Format], list[Json]]) -> Rule:
+    return Rule(note, re.compile(pattern), probe, change)
+
+
+_S, _S2 = say("system", "Zq0"), say("system", "Zq5")
+_U, _U2 = say("user", "Zq1"), say("user", "Zq3")
+_A, _A2 = say("assistant", "Zq2"), say("assistant", "Zq4")
+_C, _T = calling(call(1)), result(1)
+_TALKING = calling(call(1), content="Zq6")
+_PARALLEL = [_U, calling(call(1), call(2), call(3)), _T, result(2), result(3)]
+_APART = "text beside calls became a turn of its own"
+_FOLDED = "the system message was put in the first user turn"
+
+CALLS_AS_TEXT = _rule("past calls were written as text", "([cpCP])", [_U, _C], _calls_as_text)
+RESULTS_AS_TEXT = _rule("tool results became user turns", "(t+)", [_U, _C, _T], _results_as_text)
+CALL_ORDER = _rule("results were put in the order of their calls", "([pP]tt+)", [], _in_call_order)
+ONE_CALL = _rule("parallel calls were split into turns", "([pP]t*)", _PARALLEL, _one_call_a_turn)
+NO_SYSTEM = _rule(_FOLDED, "^(s+u?)", [_S, _U, _A, _U2], _folded)
+LATE_SYSTEM = _rule("late system messages became user turns", "(?<=[^s])(s+u?)", [_S, _U, _A, _S2, _U2], _folded)
+RULES = (
+    CALLS_AS_TEXT,
+    RESULTS_AS_TEXT,
+    _rule("results that follow no call became user turns", "(?<![cpCPt])(t+)", [_U, _A, _T], _results_as_text),
+    _rule(_APART, "([CP])", [_U, _TALKING, _T], _text_apart),
+    _rule(_APART, "([CP])(?=[^a]*a)", [_U, _TALKING, _T, _A, _U2], _text_apart),
+    _rule(_APART, "([CP])", [_U, _TALKING | {"reasoning_content": "Hm."}, _T], _text_before_calls),
+    ONE_CALL,
+    NO_SYSTEM,
+    _rule(_FOLDED, "^(s+u?)(?=.*[^u]$)", [_S, _U, _A], _folded),
+    _rule("system messages were joined", "^(ss+)", [_S, _S2, _U], _merged),
+    LATE_SYSTEM,
+    _rule("the system message became a user turn", "^(s+)$", [_S], _folded),
+    _rule("an empty user turn was put first", "^(s*[acpCP])", [_A, _U], _after_blank("user")),
+    _rule("user turns in a row were joined", "(uu+)", [_U, _U2], _merged),
+    _rule("assistant turns in a row were joined", "(aa+)", [_U, _A, _A2, _U2], _merged),
+    _rule("an empty user turn was put before calls", "(?<=a)([cpCP])", [_U, _A, _C, _T, _A2], _after_blank("user")),
+    _rule("an empty assistant turn was put after results", "(?<=t)(u)", [_U, _C, _T, _U2], _after_blank("assistant")),
+)
+
+
+class Arranger:
+    """The rules that one template needs."""
+
+    def __init__(self, rules: Iterable[Rule], format: Callable[[], Format]) -> None:
+        self.rules = tuple(rules)
+        self.format = format
+        self.trouble = re.compile("|".join(rule.pattern.pattern for rule in self.rules) or "(?!)")
+
+    def arrange(self, messages: list[Json], notes: Notes, shape: str | None = None) -> list[Json]:
+        shape = shape or "".join(map(letter, messages))
+        for rule in self.rules:
+            arranged: list[Json] = []
+            at = 0
+            for match in rule.pattern.finditer(shape):
+                taken = messages[match.start(1) : match.end(1)]
+                before = [*map(id, taken), *map(len, taken)]
+                changed = rule.change(taken, self.format())
+                if before != [*map(id, changed), *map(len, changed)]:
+                    notes.add(rule.note)
+                arranged += messages[at : match.start(1)] + changed
+                at = match.end(1)
+            if at:
+                messages = arranged + messages[at:]
+                shape = "".join(map(letter, messages))
+        return messages
+
+
+def cautious(arranger: Arranger, caution: int) -> Arranger:
+    """Every rule, except that below a caution of 2 calls and results stay what they are."""
+    kept = () if caution > 1 else (CALLS_AS_TEXT, RESULTS_AS_TEXT)
+    return Arranger((r for r in (CALL_ORDER, *RULES) if r in arranger.rules or r not in kept), arranger.format)
+
+
+def needed_rules(
+    passes: Callable[[list[Json], Arranger], bool], given: Sequence[Rule], format: Callable[[], Format]
+) -> Arranger:
+    """The `given` rules, and each other one whose probe does not pass under the rules before it."""
+    rules = [rule for rule in given if rule not in RULES]
+    for rule in RULES:
+        shape = "".join(map(letter, Arranger(rules, format).arrange([dict(m) for m in rule.probe], Notes())))
+        if rule in given or (rule.pattern.search(shape) and not passes(rule.probe, Arranger(rules, format))):
+            rules.append(rule)
+    return Arranger(rules, format)

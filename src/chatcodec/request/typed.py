@@ -1,0 +1,133 @@
+"""`Message` and `RenderInput`: typed views of request JSON that lose nothing of it."""
+
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, Self
+
+import msgspec
+
+from chatcodec.errors import LimitError, RequestError
+
+Json = dict[str, Any]
+Content = str | list[Json] | None
+
+
+def _split(data: Any, fields: Sequence[str], path: str) -> Json:
+    """The known fields, and the rest as `extra`. An explicit null stays in `extra`, so that it is written back."""
+    data = plain(data)
+    if not isinstance(data, dict):
+        raise RequestError("must be an object", path)
+    if data.get(fields[0]) is None:
+        raise RequestError("is required", f"{path}.{fields[0]}".removeprefix("request."))
+    return {field: data.pop(field) for field in fields if data.get(field) is not None} | {"extra": data}
+
+
+class _Typed(SimpleNamespace):
+    def to_dict(self) -> Json:
+        given = {field: value for field, value in vars(self).items() if value is not None and field != "extra"}
+        result: Json = plain(given | {key: value for key, value in self.extra.items() if key not in given})
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(vars(self).values())
+
+
+class Message(_Typed):
+    """One turn. `role` is any text, and `extra` holds every key that has no field."""
+
+    def __init__(
+        self, role: str, content: Content = None, tool_calls: list[Any] | None = None, extra: Json | None = None
+    ) -> None:
+        self.role = role
+        self.content = content
+        self.tool_calls = tool_calls
+        self.extra = extra or {}
+
+    @classmethod
+    def system(cls, content: Content, **extra: Any) -> Self:
+        return cls("system", content, extra=extra)
+
+    @classmethod
+    def user(cls, content: Content, **extra: Any) -> Self:
+        return cls("user", content, extra=extra)
+
+    @classmethod
+    def assistant(cls, content: Content = None, tool_calls: list[Any] | None = None, **extra: Any) -> Self:
+        return cls("assistant", content, tool_calls, extra)
+
+    @classmethod
+    def from_dict(cls, data: Any, path: str = "message") -> Self:
+        """From a dict or an OpenAI SDK object."""
+        return cls(**_split(data, ("role", "content", "tool_calls"), path))
+
+
+class RenderInput(_Typed):
+    """A whole request. `extra` holds every key that has no field, and is passed to the template.
+
+    Left as None, `add_generation_prompt` is false for `render` and true for `apply`.
+    """
+
+    def __init__(
+        self,
+        messages: Sequence[Any],
+        tools: Sequence[Any] | None = None,
+        documents: Sequence[Json] | None = None,
+        add_generation_prompt: bool | None = None,
+        extra: Json | None = None,
+    ) -> None:
+        self.messages = messages
+        self.tools = tools
+        self.documents = documents
+        self.add_generation_prompt = add_generation_prompt
+        self.extra = extra or {}
+
+    @classmethod
+    def from_dict(cls, data: Any) -> Self:
+        fields = _split(data, ("messages", "tools", "documents", "add_generation_prompt"), "request")
+        if not isinstance(fields["messages"], (list, tuple)):
+            raise RequestError("must be a list of messages", "messages")
+        messages = [Message.from_dict(each, f"messages[{n}]") for n, each in enumerate(fields.pop("messages"))]
+        return cls(messages, **fields)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        return cls.from_dict(decode_json(text, "request"))
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self.to_dict()).decode()
+
+
+def decode_json(text: str | bytes, path: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise RequestError(f"is not valid JSON ({error})", path) from None
+    except RecursionError:
+        raise LimitError(f"{path} nests too deeply") from None
+
+
+def plain(value: Any) -> Any:
+    """A deep copy made of JSON's types, which are all that a template may see."""
+    try:
+        return msgspec.to_builtins(value, enc_hook=_simplify)
+    except RecursionError:
+        raise LimitError("the request nests too deeply, or holds itself") from None
+    except TypeError as error:
+        raise RequestError(f"the request cannot be read as JSON data: {error}") from None
+
+
+def _simplify(value: Any) -> Any:
+    if isinstance(value, _Typed):
+        return value.to_dict()
+    for kind, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__), (Mapping, dict)):
+        if isinstance(value, kind):
+            return exact(value)
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return value.model_dump()
+    if getattr(value, "ndim", None) == 0:  # A numpy scalar.
+        return value.item()
+    if callable(value) and hasattr(value, "__annotations__") and not isinstance(value, type):
+        from chatcodec.request.functions import describe_function
+
+        return describe_function(value)
+    return f"<{type(value).__name__}>"  # Such as an image: templates only ask whether it is there.

@@ -93,7 +93,9 @@ class CallSyntax:
         self.tolerated = [CallPattern(calls, p) for p in calls.tolerated if split(p)[0].strip() not in usual]
         leading = " " * any(pattern[:1].isspace() for pattern in asked)
         trailing = " " * any(pattern[-1:].isspace() for pattern in asked)
-        self.sections = {text: _spaced(text.lstrip() + leading) for text in calls.section.open} or {"": EMPTY}
+        openers = (*(calls.section.open or ("",)), *calls.tolerated_section.open)
+        self.sections = {text: _spaced(text.lstrip() + leading) if text else EMPTY for text in openers}
+        self.opener = choice(self.sections[text] for text in calls.section.open or ("",))
         self.separator = NEVER if calls.separator is None else _spaced(trailing + calls.separator + leading)
         self.closer = choice([_spaced(trailing + text.rstrip()) for text in calls.section.close] or [EMPTY])
 
@@ -123,7 +125,7 @@ class CallGrammar:
         """All that follows the first call."""
 
     def whole(self) -> Node:
-        return seq(choice(self.syntax.sections.values()), self._call, self.rest)
+        return seq(self.syntax.opener, self._call, self.rest)
 
     def starting(self, section: str, pattern: CallPattern) -> Node:
         """The calls that start in this way."""

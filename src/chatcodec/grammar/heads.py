@@ -18,7 +18,7 @@ from . import ranges
 from .automata import meet
 from .calls import CallPattern, syntax_of
 from .notation import BARE_KEYS
-from .tree import ANYTHING, EMPTY, Marker, Node, Text, chars, choice, either, one_of, repeat, seq
+from .tree import ANYTHING, EMPTY, Marker, Node, Text, chars, choice, either, one_of, repeat, seq, span
 
 BLANK = repeat(one_of(" \t\r\n"))
 _QUOTE = one_of("\"'")
@@ -142,7 +142,9 @@ def _object_head(name_key: str, arguments_key: str) -> Node:
     value = seq(BLANK, Text(":"), BLANK, _QUOTE, _IN_QUOTES, _QUOTE, BLANK)
     arguments = (arguments_key, *_ARGUMENT_KEYS)
     named = seq(key([name_key]), value)
-    unusual = meet([seq(BLANK, _QUOTE, _IN_QUOTES, _QUOTE)], [key([name_key, *arguments, *_OTHER_KEYS])])
-    prose = seq(named, either(Text("}"), seq(Text(","), unusual, BLANK, Text(":"))), ANYTHING)
+    word = repeat(chars(ranges.inverted((*ranges.of("\"'\\"), (0, 0x1F)))))
+    quoted = seq(BLANK, choice(seq(Text(quote), word, Text(quote)) for quote in "\"'"))
+    unusual = meet([quoted], [key([name_key, *arguments, *_OTHER_KEYS])])
+    prose = seq(named, either(Text("}"), seq(Text(","), unusual, BLANK, Text(":"), BLANK, span("!", "~"))), ANYTHING)
     call = either(seq(key(arguments), BLANK, Text(":"), ANYTHING), meet([seq(named, ANYTHING)], [prose]))
     return seq(Text("{"), repeat(seq(key(_OTHER_KEYS), value, Text(","))), call)

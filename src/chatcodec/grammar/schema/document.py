@@ -28,7 +28,7 @@ class Budget:
 
 class Document:
     def __init__(self, schema: Any, path: str, owner: str, strict: bool, budget: Budget) -> None:
-        self.root = Sub(schema, path)
+        self.root = Sub(schema, path, 0, (id(schema),))
         self.owner = owner
         self.strict = strict
         self.budget = budget

@@ -26,7 +26,7 @@ class Sub(Struct, gc=False):
     path: str
     depth: int = 0
     via: tuple[int, ...] = ()
-    """The targets of the `$ref`s followed since the last step into a member or item."""
+    """The schema of the member or item, and the targets of the `$ref`s followed from there."""
     lists: bool = True
     """False for a condition or a negation: the properties that it names do not close the object."""
 
@@ -36,7 +36,7 @@ class Sub(Struct, gc=False):
 
     def inside(self, schema: Any, step: str) -> "Sub":
         """A subschema about a member or item."""
-        return Sub(schema, self.path + step, self.depth + 1)
+        return Sub(schema, self.path + step, self.depth + 1, (id(schema),))
 
 
 def _is_number(value: Any) -> bool:

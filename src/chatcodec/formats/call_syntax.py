@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from chatcodec.formats.layout import ONE_CALL, Layout
 from chatcodec.formats.pair_syntax import learn_pairs
-from chatcodec.formats.probes import CONTENT, IDS, KEYS, NAMES, VALUES, Call, Probes
+from chatcodec.formats.probes import CONTENT, IDS, KEYS, NAMES, SENTINELS, VALUES, Call, Probes
 from chatcodec.formats.records import Block, Calls, fill, is_plain, markers_in, object_paths, split
 from chatcodec.formats.units import after, before, leading_space, repetition, solid
 
@@ -17,7 +17,6 @@ _QUOTE = r"""\\?["']"""
 _JSON_ARGUMENTS = re.compile(
     rf'("(?=\{{\s*\\))?\{{\s*{_QUOTE}{KEYS[0]}{_QUOTE}\s*:\s*{_QUOTE}{VALUES[0]}{_QUOTE}\s*\}}(?(1)")'
 )
-_SENTINELS = re.compile("|".join((*NAMES, *IDS, *KEYS, *VALUES)))
 _MADE_ID = re.compile(r"[\w.]*\{name\}[:_]\{index\}")
 _TWO_CALLS = [*ONE_CALL, (NAMES[1], ONE_CALL[0][1])]
 
@@ -54,7 +53,7 @@ class CallLearner:
 
     def _learn_stop(self) -> None:
         layout, text = self._layout, self._two or self._one
-        ending = _SENTINELS.split(text)[-1]
+        ending = SENTINELS.split(text)[-1]
         if any(stop in ending for stop in layout.stops):
             return
         last = "".join(solid(layout.without_next_turn(ending))[-1:])
@@ -73,7 +72,7 @@ class CallLearner:
         if layout.content.open and (inside := after(layout.content.open[0], text)) is not None:
             closed = after(layout.content.close[0], inside) if layout.content.close else None
             text = inside if closed is None else closed
-        ending = _SENTINELS.split(text)[-1]
+        ending = SENTINELS.split(text)[-1]
         stop = min((ending.index(stop) for stop in layout.stops if stop in ending), default=None)
         text = text.removesuffix(ending) + layout.without_next_turn(ending[:stop])
         return re.sub("|".join(IDS), "{id}", re.sub("|".join(NAMES), "{name}", text))
@@ -133,7 +132,7 @@ class CallLearner:
         rest = self._beside.partition(CONTENT)[2]
         gap = None
         if NAMES[0] in rest:
-            between = _SENTINELS.split(rest)[0]
+            between = SENTINELS.split(rest)[0]
             gap = between[: between.rfind(lead.strip())].removesuffix(leading_space(lead)) if lead.strip() else between
         if gap and gap.strip() and not layout.content.close and layout.header.strip() in gap:
             layout.content = replace(layout.content, close=(gap,))

@@ -2,20 +2,19 @@
 
 import re
 
-from chatcodec.formats.probes import ASK_AGAIN, CONTENT, KEYS, NAMES, REASONING, VALUES, Probes
+from chatcodec.formats.probes import ASK_AGAIN, CONTENT, KEYS, NAMES, REASONING, SENTINELS, VALUES, Probes
 from chatcodec.formats.records import Block, markers_in, split_markers
 from chatcodec.formats.units import after, before, cut, leading_space, shared, solid, trailing_space, units
 
 ONE_CALL = [(NAMES[0], {KEYS[0]: VALUES[0]})]
 
-_SENTINEL = re.compile(r"[A-Za-z]qx[a-z]+|iQx")
 _SPLIT_ON = re.compile(r"""split\(\s*(?:'([^'\s]{3,40})'|"([^"\s]{3,40})")""")
 _HTML_TAG = re.compile(r"</?\w>")
 
 
 def _start(text: str) -> str:
     """What comes before the first sentinel."""
-    return _SENTINEL.split(text, maxsplit=1)[0]
+    return SENTINELS.split(text, maxsplit=1)[0]
 
 
 def _first_word(text: str) -> str:
@@ -255,8 +254,10 @@ class Layout:
             last = tokens[0] if tokens else pieces[-1]
             start = ending.rpartition(last)[0].strip()
             self.stops += [start, last] if start else [last]
-        else:
+        elif "\n" in leading_space(ending):
             self.stop_before(ending)
+        elif any(map(str.isalnum, ending)):
+            self.stops.append(ending.strip())
 
     def stop_before(self, onward: str) -> None:
         """With no end of turn, a turn stops where the next one's header starts."""

@@ -57,10 +57,12 @@ def learn_pairs(render: Render) -> tuple[Pairs, str] | None:
     spelled = {kind: hit[0] for kind, hit in spellings.items() if hit and kind in patterns}
     pairs = _quoted(string, patterns, separator, bracketed=tail.lstrip().startswith((")", "}")))
     false = _last("false|False", pair(False))
+    escape = _escape(pair(_VALUE + _AWKWARD + _OTHER_VALUE))
     pairs = replace(
         pairs,
         words=(spelled.get("boolean", "true"), false[0] if false else "false", spelled.get("null", "null")),
-        escape="backslash" if pairs.quoting != "strings" else _escape(pair(_VALUE + _AWKWARD + _OTHER_VALUE)),
+        # A template that gets quotes wrong is not what its model learned from: the model writes Python.
+        escape="backslash" if pairs.quoting != "strings" and escape == "none" else escape,
         escaped_keys="&amp;" in pair(_VALUE, f"{_KEY}&"),
     )
     return _with_notation(pairs, spelled, texts["array"]), written

@@ -1,5 +1,6 @@
 """The conversations that a Format is learned from. Their texts are sentinels that no template would write itself."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -10,6 +11,7 @@ NAMES = ("fqxone", "fqxtwo")
 IDS = ("iQx7aBcDe", "iQx8fGhJk")
 KEYS = ("kqxa", "kqxb")
 VALUES = ("Vqxa", "Vqxb")
+SENTINELS = re.compile("|".join((ASK_AGAIN, CONTENT, REASONING, *NAMES, *IDS, *KEYS, *VALUES)))
 
 Call = tuple[str, dict[str, Any]]
 """A tool's name, and arguments."""
@@ -48,9 +50,14 @@ def schema_of(value: Any) -> dict[str, Any]:
     return schema
 
 
-def _tool(name: str) -> dict[str, Any]:
-    parameters = schema_of(dict(zip(KEYS, VALUES, strict=True)))
-    return {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": parameters}}
+def _tools(calls: Sequence[Call]) -> list[dict[str, Any]]:
+    """Tools that suit the calls, since a template may take an argument's type from the schema."""
+    usual = dict(zip(KEYS, VALUES, strict=True))
+    arguments = dict.fromkeys(NAMES, usual) | {name: usual | given for name, given in calls}
+    return [
+        {"type": "function", "function": {"name": name, "description": "A tool.", "parameters": schema_of(given)}}
+        for name, given in arguments.items()
+    ]
 
 
 def _user(text: str) -> dict[str, Any]:
@@ -67,12 +74,13 @@ class Probes:
         self.answered = False
         """Whether calls are followed by their results, for templates that show them only then."""
         self._prober = prober
-        self._tools: list[dict[str, Any]] | None = [_tool(name) for name in NAMES]
-        if CONTENT not in self.turn(CONTENT):
-            self._tools = None
+        self._with_tools = True
+        self._lists_tools_late = False
+        self._with_tools = CONTENT in self.turn(CONTENT)
+        self._lists_tools_late = NAMES[0] in self.prompt(add_generation_prompt=False)
 
     def prompt(self, thinking: bool | None = None, add_generation_prompt: bool = True) -> str:
-        return self._render([], thinking, add_generation_prompt)
+        return self._render([], (), thinking, add_generation_prompt)
 
     def turn(self, content: str = "", reasoning: str = "", calls: Sequence[Call] = (), past: bool = False) -> str:
         """An assistant turn that is the last one, or with `past`, one that the user has answered."""
@@ -87,17 +95,21 @@ class Probes:
                 rest.append({"role": "tool", "name": name, "tool_call_id": call_id, "content": RESULT})
         if past and not calls:
             rest.append(_user(ASK_AGAIN))
-        return self._render([turn, *rest], True if reasoning else None, False).partition(RESULT)[0]
+        return self._render([turn, *rest], calls, True if reasoning else None, False).partition(RESULT)[0]
 
-    def _render(self, messages: list[dict[str, Any]], thinking: bool | None, add_generation_prompt: bool) -> str:
+    def _render(
+        self, messages: list[dict[str, Any]], calls: Sequence[Call], thinking: bool | None, add_generation_prompt: bool
+    ) -> str:
+        tools = _tools(calls) if self._with_tools else None
         try:
             text = self._prober.render(
-                [_user(ASK), *messages],
-                tools=self._tools,
-                add_generation_prompt=add_generation_prompt,
-                thinking=thinking,
+                [_user(ASK), *messages], tools=tools, add_generation_prompt=add_generation_prompt, thinking=thinking
             )
+            text = text.rpartition(ASK)[2] if ASK in text else ""
+            if self._lists_tools_late:
+                listing = self._prober.render([_user(ASK)], tools=tools, thinking=thinking).rpartition(ASK)[2]
+                text = text.removeprefix(listing.rstrip())
         except TemplateError as error:
             self.error = error
             return ""
-        return text.rpartition(ASK)[2][:_LONGEST_TURN] if ASK in text else ""
+        return text[:_LONGEST_TURN]

@@ -21,7 +21,15 @@ SLOTS = ("name", "id", "index", "args", "object", "key", "value")
 JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 
 _SLOT = re.compile(r"\{(" + "|".join(SLOTS) + r")\}")
-_MARKER = re.compile(r"(\][^\s\w\[\]]+\][\w.:-]+\[[^\s\w\[\]]+\[|<[^<>\n]+>|\[[^\s\[\]{}]+[\[\]]|\][^\s\[\]]+\])")
+_SYMBOL = r"[^\w\s\x00-\x7f｜]"
+_MARKER_SHAPES = (
+    r"\][^\s\w\[\]]+\][\w.:-]+\[[^\s\w\[\]]+\[",  # ]<]name[>[
+    r"<<[^<>\s]+>>|<[^<>\n]+>",
+    r"\[\[[^\s\[\]{}]+\]\]|\[[^\s\[\]{}]+[\[\]]|\][^\s\[\]]+\]",  # [NAME], [e~[, ]~b]
+    rf"{_SYMBOL}[|/]{{0,2}}\w[\w.:-]{{0,64}}\|?{_SYMBOL}",  # ◁name▷
+    r"[@#$%~]{2}/?\w[\w.:-]{0,64}[@#$%~]{2}",
+)
+_MARKER = re.compile(f"({'|'.join(_MARKER_SHAPES)})")
 _NAMESPACE = re.compile(r"｜[^｜\s<>]+｜")
 
 

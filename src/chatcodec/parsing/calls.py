@@ -35,6 +35,8 @@ class CallReader:
         self._schemas: dict[str, Schema] = {}
         self._shape = syntax.shapes[0]
         self._slots: dict[str, str] = {}
+        self._matched = ("", NO, NO)
+        """The text, the start and the end of the head that `_shape` and `_slots` are from."""
         self._name = ""
         """The name that the last head held, even if that head failed."""
         self._sectioned = False
@@ -96,6 +98,7 @@ class CallReader:
                 end = end if body >= 0 else body
             if end >= 0:
                 self._shape, self._slots, self._name = shape, slots, slots.get("name", "")
+                self._matched = (text, at, end)
                 return end
             if end == MORE and not self._cursor.final:
                 return MORE
@@ -206,7 +209,9 @@ class CallReader:
 
     def _call(self, plain: bool) -> Reading[None]:
         cursor, syntax, message = self._cursor, self._syntax, self._message
-        end = yield from cursor.settle(partial(self._head, syntax.shapes))
+        text, at, end = self._matched
+        if text is not cursor.text or at != cursor.at:
+            end = yield from cursor.settle(partial(self._head, syntax.shapes))
         if end == NO:
             leads = (shape.head.lead.match(cursor.text, cursor.at) for shape in syntax.shapes)
             cursor.at = max(cursor.at, *leads)

@@ -11,6 +11,8 @@ from typing import NamedTuple, TypeVar
 from chatcodec.parsing.matching import MORE, Matcher, Wake
 
 ARGUMENTS = "arguments"
+RAW_ARGUMENTS = "raw arguments"
+"""The field of text that goes into the arguments once it is escaped."""
 
 
 class Wait(NamedTuple):

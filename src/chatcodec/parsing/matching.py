@@ -18,6 +18,8 @@ Matcher = Callable[[str, int], int]
 Wake = Callable[[str], object]
 """Gives None for a chunk that cannot matter to the parser in its present state."""
 
+_LONG = 200
+_WINDOW = 1 << 15  # Bounds the cost of looking for an initial that the text does not have.
 _SPACE = re.compile(rf"\s{{0,{REACH}}}").match
 _ODD = re.compile(r"[^\w.-]").search
 
@@ -68,9 +70,12 @@ class Literal:
             at += len(self.text)
         else:
             for atom in self.atoms:
-                at = exactly(atom, text, skip_space(text, at))
-                if at < 0:
-                    return at
+                if not text.startswith(atom, at):
+                    if text[at : at + 1].isspace():
+                        at = _SPACE(text, at).end()  # type: ignore[union-attr]
+                    if not text.startswith(atom, at):
+                        return MORE if atom.startswith(text[at : at + len(atom)]) else NO
+                at += len(atom)
         if self.whole_word:
             return MORE if at == len(text) else at if text[at].isspace() or text[at] == "<" else NO
         return at
@@ -141,19 +146,21 @@ def _known(names: Sequence[str], text: str, at: int) -> int:
 class Search:
     """Finds where one of some atoms starts, or may start once more text comes."""
 
-    __slots__ = ("_beginning", "_longest", "_prefixes", "_whole", "initials")
+    __slots__ = ("_beginning", "_class", "_initials", "_longest", "_prefixes", "_targets", "_whole")
 
     def __init__(self, targets: Iterable[str]) -> None:
         ordered = sorted(set(filter(None, targets)))
-        self.initials = re.escape("".join(sorted({target[0] for target in ordered})))
+        self._targets = tuple(ordered)
+        self._initials = sorted({target[0] for target in ordered})
+        self._class = re.escape("".join(self._initials))
         self._whole = re.compile("|".join(map(re.escape, ordered)) or "(?!)").search
-        self._beginning = re.compile(f"[{self.initials}]" if ordered else "(?!)").search
+        self._beginning = re.compile(f"[{self._class}]" if ordered else "(?!)").search
         self._prefixes = {target[:length] for target in ordered for length in range(1, len(target))}
         self._longest = max(map(len, ordered), default=0)
 
     def find(self, text: str, at: int) -> int:
         """The first such position, or the length of the text."""
-        whole = self._whole(text, at)
+        whole = self._whole(text, self._leap(text, at) if len(text) - at > _LONG else at)
         end = whole.start() if whole else len(text)
         at = max(at, len(text) - self._longest)
         while at < end and (found := self._beginning(text, at, end)):
@@ -161,3 +168,24 @@ class Search:
             if text[at - 1 :] in self._prefixes:
                 return at - 1
         return end
+
+    def wake(self, padding: str) -> Wake:
+        """Finds an initial, or padding at the end of a chunk, which a target may yet follow."""
+        ends = re.escape("".join(sorted(set(padding).difference(self._initials))))
+        if not ends:
+            return self._beginning
+        return re.compile(rf"[{self._class}{ends}](?:\Z|(?<![{ends}]))").search
+
+    def _leap(self, text: str, at: int) -> int:
+        """Pass text that holds no target. `str.find` is far quicker than a regex, for as long as initials are rare."""
+        credit = 4 * _LONG
+        while credit > 0 and at < len(text):
+            found = at + _WINDOW
+            for initial in self._initials:
+                if (nearer := text.find(initial, at, found)) >= 0:
+                    found = nearer
+            if text.startswith(self._targets, found):
+                return found
+            credit += found - at - _LONG
+            at = found + 1
+        return at

@@ -6,14 +6,13 @@ A raw value ends at the first closer that a legal continuation follows: another 
 import json
 import re
 from functools import partial
-from json.encoder import encode_basestring as quoted
 
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
 from chatcodec.parsing.matching import MORE, NO, Matcher, exactly, odd_ones, skip_space
 from chatcodec.parsing.objects import scalar
 from chatcodec.parsing.schema import Schema, typed
 from chatcodec.parsing.syntax import PairSyntax
-from chatcodec.parsing.values import WORDS, Collector, Sink, ValueReader
+from chatcodec.parsing.values import WORDS, Collector, Sink, ValueReader, quoted
 
 _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#34;": '"', "&apos;": "'", "&#39;": "'"}
 _ENTITY = re.compile("|".join(_ENTITIES))

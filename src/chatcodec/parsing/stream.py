@@ -15,10 +15,11 @@ from chatcodec.errors import ParseError, RequestError
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.limits import DEFAULT_LIMITS, Limits
-from chatcodec.parsing.cursor import ARGUMENTS, EAGER, Cursor, Wait
+from chatcodec.parsing.cursor import ARGUMENTS, EAGER, RAW_ARGUMENTS, Cursor, Wait
 from chatcodec.parsing.message import Message, arguments_delta
 from chatcodec.parsing.syntax import syntax_of
 from chatcodec.parsing.turn import Turn
+from chatcodec.parsing.values import escaped
 from chatcodec.records import Tool
 
 Chunk = str | int | Sequence[int]
@@ -91,7 +92,9 @@ class Stream:
             field = self._field
             if field is None or not chunk:
                 return []
-            return [arguments_delta(self._index, chunk) if field is ARGUMENTS else {field: chunk}]
+            if self._index is None:
+                return [{field: chunk}]
+            return [arguments_delta(self._index, chunk if field is ARGUMENTS else escaped(chunk))]
         if self._tokens is None or not self._tokens.feeding:
             self._cursor.controls = None  # In text, a control token cannot be told from its spelling.
         self._advance(chunk)
@@ -116,23 +119,24 @@ class Stream:
         piled = "".join(pending)
         pending.clear()
         if self._parts is not None:
-            self._parts.append(piled)
+            self._parts.append(escaped(piled) if self._field is RAW_ARGUMENTS else piled)
         cursor.extend(piled + chunk, 0 if self._parts is None else len(piled), len(chunk) if control else 0)
         cursor.final = final
         wait: Wait | None = next(self._reader, None)
         self._done = wait is None
         self._wake, self._field, self._parts = wait or EAGER
-        self._index = self._message.announced - 1
+        self._index = self._message.announced - 1 if self._field in (ARGUMENTS, RAW_ARGUMENTS) else None
 
     def _feed_other(self, chunk: Any) -> list[dict[str, Any]]:
         if isinstance(chunk, str):
             return self.feed("".join(chunk))
+        ids = (chunk,) if type(chunk) is int else _ids(chunk)
         tokens = self._tokens or self._start_tokens()
         deltas: list[dict[str, Any]] = []
         run: list[bytes] = []
         tokens.feeding = True
         try:
-            for token in (chunk,) if type(chunk) is int else _ids(chunk):
+            for token in ids:
                 if token not in tokens.special:
                     run.append(tokens.token_bytes(token))
                     continue

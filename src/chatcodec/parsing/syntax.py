@@ -19,7 +19,7 @@ from chatcodec.formats.records import (
     split,
 )
 from chatcodec.parsing.cursor import EAGER, Wait
-from chatcodec.parsing.matching import Literal, Pattern, Search
+from chatcodec.parsing.matching import Literal, Pattern, Search, Wake
 from chatcodec.parsing.values import Delimiter
 
 _SYNONYMS = ("arguments", "parameters")
@@ -175,9 +175,8 @@ class Watch:
         return Search(self._firsts)
 
     @cached_property
-    def wake(self) -> re.Pattern[str]:
-        """Finds what may be a marker, or a last newline, which may turn out to be its framing."""
-        return re.compile(rf"[{self.search.initials}\r\n](?:(?<![\r\n])|\Z)")
+    def wake(self) -> Wake:
+        return self.search.wake("\r\n")
 
 
 class Syntax:

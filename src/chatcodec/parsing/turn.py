@@ -175,9 +175,9 @@ class Turn:
             elif cursor.final:
                 return None
             elif field is None:
-                yield Wait(watch.wake.search)
+                yield Wait(watch.wake)
             else:
-                yield EAGER if field.held or field.skip else Wait(watch.wake.search, field.field, field.parts)
+                yield EAGER if field.held or field.skip else Wait(watch.wake, field.field, field.parts)
 
     def _content(self) -> Reading[Mark | None]:
         cursor, content = self._cursor, self._message.content

@@ -6,10 +6,14 @@ Valid JSON comes out character for character, so numbers stay exact, and what wa
 import json
 import re
 from collections.abc import Callable
-from json.encoder import encode_basestring as quoted
+from contextlib import suppress
+from functools import cache
+from json.encoder import encode_basestring
 from typing import Any, Protocol
 
-from chatcodec.parsing.cursor import ARGUMENTS, Broken, Cursor, Reading, Wait
+import msgspec
+
+from chatcodec.parsing.cursor import ARGUMENTS, RAW_ARGUMENTS, Broken, Cursor, Reading, Wait
 from chatcodec.parsing.matching import MORE, NO, Matcher, Search, exactly, skip_space
 
 LONGEST_WORD = 10_000
@@ -26,8 +30,11 @@ _STRING_RUNS = {
 }
 _PYTHON_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|U(000[0-9a-fA-F]{5}|0010[0-9a-fA-F]{4})|('))").match
 _UNFINISHED_ESCAPE = re.compile(r"\\(?:[xuU][0-9a-fA-F]{0,7})?\Z").match
-_NEEDS_ESCAPING = r'"\\\x00-\x1f'
-_IN_STRING = re.compile(f"['{_NEEDS_ESCAPING}]").search
+_LEAVES_STRING = {
+    quote: re.compile(rf"""(?!(?:[^"{quote}\\\x00-\x1f]++|{_ESCAPE})*+\Z)""").match for quote in _STRING_RUNS
+}
+_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)").search
+_SHALLOW = 5
 
 
 def _refuse(constant: str) -> None:
@@ -37,8 +44,28 @@ def _refuse(constant: str) -> None:
 # Numbers are only checked, never converted: Python refuses very long integers.
 _scan: Callable[[str, int], tuple[Any, int]]
 _scan = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse).scan_once  # type: ignore[attr-defined]
-# json's errors count the lines before the fault, so failing far into a text, again and again, would be quadratic.
-_CHEAP_FAILURE = 4096
+
+
+@cache
+def _shallow_decoder() -> "msgspec.json.Decoder[Any]":
+    """Takes JSON of up to `_SHALLOW` levels, so that what it takes needs no check of its depth."""
+    value: Any = bool | int | float | str | None
+    scalar = value
+    for _ in range(_SHALLOW):
+        value = scalar | list[value] | dict[str, value]
+    return msgspec.json.Decoder(value)
+
+
+def escaped(text: str) -> str:
+    """Text as the inside of a JSON string."""
+    if len(text) > 100:
+        with suppress(UnicodeError):  # msgspec is quicker, but refuses a lone surrogate.
+            return str(memoryview(msgspec.json.encode(text))[1:-1], "utf-8")
+    return encode_basestring(text)[1:-1]
+
+
+def quoted(text: str) -> str:
+    return f'"{escaped(text)}"'
 
 
 class Sink(Protocol):
@@ -71,19 +98,20 @@ class Delimiter:
     def __init__(self, targets: list[str], padding: str = "") -> None:
         self.search = Search(targets)
         self.padding = padding
-        self.wake = re.compile(f"[{self.search.initials}{re.escape(padding)}{_NEEDS_ESCAPING}]").search
+        self.wake = self.search.wake(padding)
 
 
 class ValueReader:
     """Reads values at a cursor. `quote` is a custom quote, if the syntax has one."""
 
-    __slots__ = ("_cursor", "_failed", "_quote", "nesting")
+    __slots__ = ("_bytes", "_cursor", "_quote", "_rest", "_source", "nesting")
 
     def __init__(self, cursor: Cursor, nesting: int, quote: tuple[str, Delimiter] | None = None) -> None:
         self._cursor = cursor
         self.nesting = nesting
         self._quote = quote
-        self._failed = False
+        self._source = self._rest = ""
+        self._bytes: bytes | memoryview = b""
 
     def too_deep(self) -> Broken:
         return Broken(f"the arguments are nested more than {self.nesting} levels deep")
@@ -91,8 +119,7 @@ class ValueReader:
     def container(self, sink: Sink, depth: int = 0) -> Reading[None]:
         """The list or object whose bracket is at the cursor, and which is `depth` levels down already."""
         cursor = self._cursor
-        if (end := self._whole(depth)) >= 0:
-            sink.write(cursor.take(end))
+        if self._whole(sink, depth):
             return
         first, outer = len(sink.parts), depth
         while True:
@@ -126,6 +153,8 @@ class ValueReader:
     def string(self, sink: Sink) -> Reading[None]:
         """The string, with backslash escapes, whose quote is at the cursor."""
         cursor = self._cursor
+        if len(cursor.text) - cursor.at > 100 and self._whole(sink, 0):
+            return
         quote = cursor.take(cursor.at + 1)
         run = _STRING_RUNS[quote]
         sink.write('"')
@@ -140,18 +169,18 @@ class ValueReader:
                 return
             if escape := _PYTHON_ESCAPE(text, at):
                 cursor.at = escape.end()
-                sink.write(escape[3] or quoted(chr(int(escape[1] or escape[2], 16)))[1:-1])
+                sink.write(escape[3] or escaped(chr(int(escape[1] or escape[2], 16))))
             elif character and not _UNFINISHED_ESCAPE(text, at):
-                sink.write(quoted(cursor.take(at + 1))[1:-1])
+                sink.write(escaped(cursor.take(at + 1)))
             elif character or sink.index is None or cursor.final:
                 yield cursor.wait()
             else:
-                yield Wait(_IN_STRING, ARGUMENTS, sink.parts)
+                yield Wait(_LEAVES_STRING[quote], ARGUMENTS, sink.parts)
 
     def raw_string(self, sink: Sink, delimiter: Delimiter, ends: Matcher) -> Reading[None]:
         """Raw text, as a JSON string."""
         sink.write('"')
-        yield from self.raw(lambda piece: sink.write(quoted(piece)[1:-1]), delimiter, ends, sink)
+        yield from self.raw(lambda piece: sink.write(escaped(piece)), delimiter, ends, sink)
         sink.write('"')
 
     def raw(
@@ -173,26 +202,32 @@ class ValueReader:
             if end == NO and found < len(text):
                 write(cursor.take(found + 1))
             elif sink and sink.index is not None and cursor.at == len(text) and not cursor.final:
-                yield Wait(delimiter.wake, ARGUMENTS, sink.parts)
+                yield Wait(delimiter.wake, RAW_ARGUMENTS, sink.parts)
             else:
                 yield cursor.wait()
 
-    def _whole(self, depth: int) -> int:
-        """The end of the value, if it is all there and is plain JSON."""
+    def _whole(self, sink: Sink, depth: int) -> bool:
+        """A shortcut: take the list, object or string here at once, if it is all there and is plain JSON."""
         cursor = self._cursor
-        if self._quote or (self._failed and cursor.at > _CHEAP_FAILURE):
-            return NO
+        if self._quote or depth + _SHALLOW > self.nesting:
+            return False
+        if self._source is not cursor.text or len(cursor.text) - cursor.at > len(self._rest):
+            self._source, self._rest = cursor.text, cursor.text[cursor.at :]
+            self._bytes = memoryview(self._rest.encode("ascii", "replace"))  # A byte a character: positions carry over.
+        rest = self._rest
+        at, end = len(rest) - len(cursor.text) + cursor.at, len(rest)
         try:
-            value, end = _scan(cursor.text, cursor.at)
-        except (ValueError, StopIteration, RecursionError):
-            self._failed = True
-            return NO
-        level = [value]
-        while level:
-            depth += 1
-            members = [each.values() if type(each) is dict else each for each in level]
-            level = [member for each in members for member in each if type(member) in (dict, list)]
-        return end if depth <= self.nesting else NO
+            _shallow_decoder().decode(self._bytes[at:])
+        except msgspec.DecodeError as error:
+            # msgspec cannot read a prefix, but tells how far it got: one past the first character that is left over.
+            if not (trailing := _TRAILING(str(error))):
+                return False
+            end = at + int(trailing[1]) - 1
+        while rest[end - 1] in " \t\r\n":
+            end -= 1
+        cursor.at += end - at
+        sink.write(rest[at:end])
+        return True
 
     def _quote_end(self, text: str, at: int) -> int:
         assert self._quote

@@ -1,7 +1,6 @@
 """`ChatParams`: all that an engine needs for one turn, and the parser for what it writes."""
 
-from collections.abc import Container, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +10,8 @@ from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.jinja import spans
 from chatcodec.parsing import Stream, parse
-from chatcodec.profile import Profile
+from chatcodec.profile import Rendered
 from chatcodec.records import PromptPart
-from chatcodec.request.dialect import Notes
-from chatcodec.request.fields import FREE, Request
 from chatcodec.request.spelling import new_id
 from chatcodec.request.typed import Json
 
@@ -34,38 +31,26 @@ _FIELDS = (
 class ChatParams:
     """Made by `ChatTemplate.apply`. A `tokenizer` that is left out is the one last used here, or the model's own."""
 
-    _toolkit = None
     _constraint: "Constraint | None" = None
-    _tokenizer: "Tokenizer | None" = None
     _parts: list[PromptPart] | None = None
+    _start: Opening | None = None
 
     def __init__(
         self,
         template: "ChatTemplate",
-        profile: Profile,
-        request: Request,
-        variables: Json,
-        notes: Notes,
-        trusted: Container[int],
-        tagged: Container[int],
-        system_note: str | None,
-        now: datetime | None,
+        rendered: Rendered,
+        ids: Sequence[int] | None = None,
+        tokenizer: "Tokenizer | None" = None,
     ) -> None:
-        toolkit, key, demand = None, b"", request.demand
-        if request.tools is not None:
-            if request.tools in ([], ()):
-                notes.add("an empty list of tools was removed")
-            else:
-                toolkit, key = self._toolkit, _ = profile.toolkit(request.tools)
-                request.tools = toolkit.given
+        """`ids` fixes the prompt's ids under `tokenizer`, for a turn that continues sampled ones."""
         self._template = template
-        self._profile = profile
-        self._request = request
-        self._trusted = trusted
-        self._rendered = rendered = profile.render(request, toolkit, variables, notes, tagged, system_note, now)
+        self._rendered = rendered
+        self._ids = ids
+        self._tokenizer = tokenizer
         self.prompt = rendered.text
-        if toolkit or (demand is not FREE and _constrains(request)):
-            self._constraint = profile.constraint(toolkit, key, demand, self._opening)
+        demand = rendered.request.demand
+        if rendered.toolkit or demand.tool_choice == "required" or demand.schema is not None or demand.grammar:
+            self._constraint = rendered.profile.constraint(rendered.toolkit, demand, self._opening())
 
     def __repr__(self) -> str:
         return f"<ChatParams: a prompt of {len(self.prompt):,} characters; {self.format_name}>"
@@ -74,16 +59,18 @@ class ChatParams:
     def prompt_parts(self) -> list[PromptPart]:
         """Runs of the template's text and of input, which join to the prompt."""
         if self._parts is None:
-            self._parts = spans.prompt_parts(self._rendered.pieces, self._trusted)
+            self._parts = spans.prompt_parts(self._rendered.pieces, self._rendered.trusted)
         return self._parts
 
     @cached_property
     def generation_prompt(self) -> str:
         """The end of the prompt that `add_generation_prompt` is the cause of."""
         rendered = self._rendered
-        if not self._request.add_generation_prompt:
+        if not rendered.request.add_generation_prompt:
             return ""
-        without = self._profile.program.pieces(rendered.variables | {"add_generation_prompt": False}, rendered.now)
+        without = self._rendered.profile.program.pieces(
+            rendered.variables | {"add_generation_prompt": False}, rendered.now
+        )
         if self.prompt.startswith(finished := "".join(without)):
             return self.prompt[len(finished) :]
         # Some templates end a finished conversation with a token of their own.
@@ -100,9 +87,12 @@ class ChatParams:
         return [*self._rendered.notes.lines(), *(self._constraint.notes if self._constraint else ())]
 
     def tokenize_prompt(self, tokenizer: Any = None, add_bos: bool = False) -> list[int]:
-        """The prompt's ids, in which only the template's text can be a control token. `add_bos` gives exactly one BOS."""
-        bos = self._template.special_tokens.get("bos_token")
-        return self._resolve(tokenizer).encode(self.prompt_parts, add_bos, bos=bos)
+        """The prompt's ids. Only the template's text can be a control token. `add_bos` gives exactly one BOS."""
+        resolved, bos = self._resolve(tokenizer), self._template.special_tokens.get("bos_token")
+        if self._ids is None:
+            return resolved.encode(self.prompt_parts, add_bos, bos=bos)
+        start = resolved.encode([], add_bos, bos=bos)
+        return list(self._ids) if start == list(self._ids[: len(start)]) else [*start, *self._ids]
 
     @property
     def grammar(self) -> str:
@@ -147,7 +137,7 @@ class ChatParams:
 
     @property
     def format(self) -> Format:
-        return self._profile.format
+        return self._rendered.profile.format
 
     @property
     def format_name(self) -> str:
@@ -187,27 +177,41 @@ class ChatParams:
 
     def stream(self, partial_calls: bool = False, tokenizer: Any = None) -> Stream:
         """A parser that takes the output in chunks and gives OpenAI deltas."""
-        tools = self._toolkit.by_name if self._toolkit and self._request.demand.tool_choice != "none" else {}
+        toolkit, demand = self._rendered.toolkit, self._rendered.request.demand
         return Stream(
-            self._profile.format,
-            self._opening,
-            tools,
+            self.format,
+            self._opening(),
+            toolkit.by_name if toolkit and demand.tool_choice != "none" else {},
             partial_calls=partial_calls,
             new_id=self._new_id,
             vocabulary=lambda: self._resolve(tokenizer),
             limits=self._template.limits,
         )
 
-    @cached_property
+    def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> "ChatParams":
+        """The next turn. Its ids start with this prompt's and the sampled ones, unchanged."""
+        from chatcodec.training.rollout import extend
+
+        resolved = self._resolve(tokenizer)
+        rendered, ids = extend(self._template, self._rendered, self, completion_ids, new_messages, resolved)
+        return ChatParams(self._template, rendered, ids, resolved)
+
+    def _repr_html_(self) -> str:
+        from chatcodec.views import params_html
+
+        return params_html(self, self._tokenizer)
+
     def _opening(self) -> Opening:
-        return self._profile.opening(self._request, self._rendered)
+        if self._start is None:
+            self._start = self._rendered.profile.opening(self._rendered)
+        return self._start
 
     def _new_id(self, name: str, index: int) -> str:
-        return new_id(self._profile.dialect, name, self._past_calls + index)
+        return new_id(self._rendered.profile.dialect, name, self._past_calls + index)
 
     @cached_property
     def _past_calls(self) -> int:
-        return sum(len(message.get("tool_calls") or ()) for message in self._request.messages)
+        return sum(len(message.get("tool_calls") or ()) for message in self._rendered.request.messages)
 
     def _resolve(self, tokenizer: Any) -> "Tokenizer":
         if tokenizer is not None:
@@ -215,8 +219,3 @@ class ChatParams:
 
             self._tokenizer = as_tokenizer(tokenizer)
         return self._tokenizer or self._template.tokenizer
-
-
-def _constrains(request: Request) -> bool:
-    demand = request.demand
-    return demand.tool_choice == "required" or demand.schema is not None or demand.grammar is not None

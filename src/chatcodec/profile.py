@@ -30,12 +30,19 @@ _ENTRY_BYTES = 2_000
 
 
 class Rendered(Struct):
-    """An adapted request's prompt."""
+    """An adapted request and its prompt."""
 
-    text: str
-    pieces: list[str]
+    profile: "Profile"
+    request: Request
+    toolkit: Toolkit | None
+    trusted: Container[int]
+    """The messages whose control tokens count."""
     variables: Json
+    """What the template was given."""
     now: datetime | None
+    pieces: list[str]
+    """The prompt with its spans."""
+    text: str
     notes: Notes
 
 
@@ -57,12 +64,11 @@ class Profile:
 
         return self._given_format or learn(self.prober)
 
-    def toolkit(self, tools: Any) -> tuple[Toolkit, bytes]:
-        """The tools made ready, and the key that they are known by."""
+    def _toolkit(self, tools: Any) -> Toolkit:
         key = _key(tools)
         toolkit = self._toolkits.get(key)
         if not toolkit:
-            toolkit = self.adapter.toolkit(tools)
+            toolkit = self.adapter.toolkit(tools, key)
             if self.format.unlearned:
                 raise RequestError(
                     f"this template's tool calls could not be learned, as {self.format.unlearned}. Write its Format "
@@ -70,19 +76,24 @@ class Profile:
                     "tools",
                 )
             self._toolkits.put(key, toolkit, len(key) + _ENTRY_BYTES)
-        return toolkit, key
+        return toolkit
 
     def render(
         self,
         request: Request,
-        toolkit: Toolkit | None,
         variables: Json,
         notes: Notes,
+        trusted: Container[int],
         tagged: Container[int],
         system_note: str | None,
         now: datetime | None,
     ) -> Rendered:
         """If the template refuses what its probes allowed, the request is fitted again, more cautiously."""
+        toolkit = None
+        if request.tools in ([], ()):
+            notes.add("an empty list of tools was removed")
+        elif request.tools is not None:
+            toolkit = self._toolkit(request.tools)
         now = now or (datetime.now() if self._reads_clock else None)
         refusal: Exception | None = None
         for caution in range(3):
@@ -103,19 +114,19 @@ class Profile:
         text = "".join(pieces)
         if not text.isascii():
             _check_unicode(text, request)
-        return Rendered(text, pieces, fitted, now, changes)
+        return Rendered(self, request, toolkit, trusted, fitted, now, pieces, text, changes)
 
-    def opening(self, request: Request, rendered: Rendered) -> Opening:
+    def opening(self, rendered: Rendered) -> Opening:
         """The state that the prompt leaves the model's turn in."""
-        if request.continued:
-            leaves, final = spans.flatten(rendered.pieces), len(request.messages) - 1
+        if rendered.request.continued:
+            leaves, final = spans.flatten(rendered.pieces), len(rendered.request.messages) - 1
             start = next((n for n, leaf in enumerate(leaves) if getattr(leaf, "message", None) == final), len(leaves))
             return opening(self.format, _own_tail(leaves[:start]), "".join(leaves[start:]))
         tail = _own_tail(rendered.pieces)
         return self._openings.get(tail) or self._openings.put(tail, opening(self.format, tail), len(tail) + 100)
 
-    def constraint(self, toolkit: Toolkit | None, tools_key: bytes, demand: Demand, start: Opening) -> "Constraint":
-        wanted = _key(demand)
+    def constraint(self, toolkit: Toolkit | None, demand: Demand, start: Opening) -> "Constraint":
+        tools_key, wanted = toolkit.key if toolkit else b"", _key(demand)
         key = tools_key, wanted, start
         weight = len(tools_key) + len(wanted) + len(start.written) + _ENTRY_BYTES
         return self._constraints.get(key) or self._constraints.put(key, self._constrain(toolkit, demand, start), weight)

@@ -13,7 +13,7 @@ from chatcodec.formats.records import Format
 from chatcodec.jinja import Program
 from chatcodec.limits import DEFAULT_LIMITS, Limits
 from chatcodec.params import ChatParams
-from chatcodec.profile import Profile
+from chatcodec.profile import Profile, Rendered
 from chatcodec.request import exact
 from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request, read_request, refuse_template
@@ -23,6 +23,7 @@ from chatcodec.request.typed import Json, RenderInput, plain
 if TYPE_CHECKING:
     from chatcodec.sources import ModelSource
     from chatcodec.tokens import Tokenizer
+    from chatcodec.training.samples import Encoded
 
 _PROFILES = 16
 
@@ -112,8 +113,13 @@ class ChatTemplate:
             tokenizer = partial(tokenizer, token=None)
         elif tokenizer is not None:
             tokenizer = self.tokenizer
-        settings = {"name": self.name, "format": self._format, "limits": self.limits, "end_tokens": self.end_tokens}
-        return partial(type(self), **settings, tokenizer=tokenizer, **self.special_tokens), (self.sources,)
+        settings: Json = {
+            "name": self.name,
+            "format": self._format,
+            "limits": self.limits,
+            "end_tokens": self.end_tokens,
+        }
+        return partial(type(self), tokenizer=tokenizer, **settings | self.special_tokens), (self.sources,)
 
     @property
     def format(self) -> Format:
@@ -147,13 +153,10 @@ class ChatTemplate:
     ) -> str:
         """The bytes of transformers' `apply_chat_template(tokenize=False)`. Nothing is adapted; see `apply`."""
         if isinstance(messages, RenderInput):
-            given = {"tools": tools, "documents": documents, "add_generation_prompt": add_generation_prompt}
-            given |= {"continue_final_message": continue_final_message, **template_kwargs}
-            return self.render(
-                **_render_arguments(messages)
-                | {k: v for k, v in given.items() if v or k in template_kwargs}
-                | {"now": now}
-            )
+            named: Json = {"tools": tools, "documents": documents, "add_generation_prompt": add_generation_prompt}
+            named |= {"continue_final_message": continue_final_message}
+            given = {key: value for key, value in named.items() if value}
+            return self.render(**_render_arguments(messages) | given | template_kwargs | {"now": now})
         variables = template_kwargs
         if variables or tools is not None or documents is not None:
             refuse_template(variables)
@@ -186,12 +189,29 @@ class ChatTemplate:
         if fields or request is None:
             request = {**(plain(request) if isinstance(request, RenderInput) else request or {}), **fields}
         checked = read_request(request, self.limits)
-        return self.prepare(checked, now, indices_of(checked.messages, trusted_roles) if trusted_roles else ())
+        trusted = indices_of(checked.messages, trusted_roles) if trusted_roles else ()
+        return ChatParams(self, self.prepare(checked, now, trusted))
+
+    def encode(
+        self, messages: Sequence[Any], tools: Sequence[Any] | None = None, tokenizer: Any = None, **options: Any
+    ) -> "Encoded":
+        """A whole conversation as one training sample. For the options, see `chatcodec.training.samples.encode`."""
+        from chatcodec.training.samples import encode
+
+        return encode(self, messages, tools, tokenizer, **options)
+
+    def encode_turns(
+        self, messages: Sequence[Any], tools: Sequence[Any] | None = None, tokenizer: Any = None, **options: Any
+    ) -> "list[Encoded]":
+        """Samples in which each assistant turn has exactly the context that it has at inference."""
+        from chatcodec.training.samples import encode_turns
+
+        return encode_turns(self, messages, tools, tokenizer, **options)
 
     def prepare(
         self, request: Request, now: datetime | None, trusted: Container[int], tagged: Container[int] | None = None
-    ) -> ChatParams:
-        """`apply`, for a checked request. `trusted` and `tagged` are indices of messages; trusted ones must be tagged."""
+    ) -> Rendered:
+        """Adapt and render a checked request. `trusted` and `tagged` are messages; the trusted must be tagged."""
         notes, variables, mute = Notes(), request.variables, None
         profile = self.profile(bool(request.tools))
         if variables:
@@ -202,7 +222,7 @@ class ChatTemplate:
         if tagged is None:
             last = len(request.messages) - 1
             tagged = {n for n in range(last) if n in trusted} | {last} if request.continued else trusted
-        return ChatParams(self, profile, request, variables, notes, trusted, tagged, mute, now)
+        return profile.render(request, variables, notes, trusted, tagged, mute, now)
 
     def profile(self, with_tools: bool = True) -> Profile:
         """What is learned about the template that serves such requests."""
@@ -212,7 +232,7 @@ class ChatTemplate:
         return self._profiles[program]
 
     def _variant(self, profile: Profile, variables: Json) -> Profile:
-        """A template option can change the syntax, so each setting of those that select something has its own profile."""
+        """An option can change the syntax, so each setting of the options that select has its own profile."""
         survey, switch = profile.program.survey, profile.dialect.switch or ("",)
         options = {
             name: value

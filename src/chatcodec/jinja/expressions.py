@@ -73,7 +73,7 @@ class Expressions:
         self.survey = survey
         self.scope = Scope()
         self.kinds: dict[str, Kind] = {}
-        """By variable, at the point being compiled. Jinja resets a loop's variables each round, so one pass is right."""
+        """By variable, at this point. Jinja resets a loop's variables each round, so one pass is right."""
         self.escaping = False
         self.filtered = ""
         """The code for the text of the enclosing `filter` or `set` block."""
@@ -84,7 +84,7 @@ class Expressions:
     def value(self, node: nodes.Node) -> Value:
         self.nodes += 1
         charged = self.nodes % _NODES_PER_CHARGE == 0  # Long code with no loop must meet the clock too.
-        value: Value = getattr(self, f"_{type(node).__name__.lower()}", self._arithmetic)(node)
+        value: Value = getattr(self, f"_{type(node).__name__.lower()}")(node)
         return Value(f"(s.spend({_NODES_PER_CHARGE}) or {value.code})", value.kind) if charged else value
 
     def code(self, node: nodes.Node) -> str:
@@ -175,9 +175,8 @@ class Expressions:
             return Value(f"({' + '.join(codes)})", Known.NUMBER)
         if Known.TEXT in kinds and len(codes) <= LONGEST_INLINE_SUM and not self.source.with_spans:
             return Value(f"{'s.made' if paid else ''}({' + '.join(codes)})", Known.TEXT)
-        return Value(
-            f"add(s, {', '.join(codes)})", next((k for k in (Known.TEXT, Known.NUMBER) if k in kinds), Known.NOTHING)
-        )
+        kind = next((kind for kind in (Known.TEXT, Known.NUMBER) if kind in kinds), Known.NOTHING)
+        return Value(f"add(s, {', '.join(codes)})", kind)
 
     def _concat(self, node: nodes.Concat) -> Value:
         codes = [self.code(operand) for operand in node.nodes]
@@ -189,8 +188,12 @@ class Expressions:
         left, right, operator = self.value(node.left), self.value(node.right), node.operator
         if operator in _GUARDED_OPERATORS and not (operator == "%" and left.kind is Known.NUMBER):
             return Value(f"{_GUARDED_OPERATORS[operator]}(s, {left.code}, {right.code})")
-        numeric = (Known.NUMBER in (left.kind, right.kind) and operator != "-") or left.kind is right.kind is Known.NUMBER
+        numeric = (
+            Known.NUMBER in (left.kind, right.kind) and operator != "-"
+        ) or left.kind is right.kind is Known.NUMBER
         return Value(f"({left.code} {operator} {right.code})", Known.NUMBER if numeric else Known.NOTHING)
+
+    _sub = _mul = _div = _floordiv = _mod = _pow = _arithmetic
 
     def _getattr(self, node: nodes.Getattr | nodes.Getitem, absent: str = "") -> Value:
         name = node.attr if isinstance(node, nodes.Getattr) else literal_text(node.arg)
@@ -278,10 +281,10 @@ class Expressions:
             return self.captured(f"s.take(len(out), {direct})")
         if type(target) is nodes.Getattr:
             return self._method_call(node, target)
-        if type(target) is nodes.Name and target.name == "namespace" and not self.survey.bindings["namespace"]:
-            if not (node.args or node.dyn_args or node.dyn_kwargs):
-                values = self._keywords({keyword.key: self.code(keyword.value) for keyword in node.kwargs})
-                return Value(f"Namespace({values})", Known.NAMESPACE)
+        is_namespace = getattr(target, "name", "") == "namespace" and not self.survey.bindings["namespace"]
+        if is_namespace and not (node.args or node.dyn_args or node.dyn_kwargs):
+            values = self._keywords({keyword.key: self.code(keyword.value) for keyword in node.kwargs})
+            return Value(f"Namespace({values})", Known.NAMESPACE)
         return Value(f"call(s, {self.code(target)}{self.arguments(node, self.code)})")
 
     def captured(self, code: str) -> Value:

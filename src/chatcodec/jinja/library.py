@@ -9,7 +9,7 @@ import random
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from jinja2 import Environment, filters, nodes, tests, utils
 from jinja2.runtime import LoopContext, Undefined
@@ -174,7 +174,7 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
 FILTERS = {name: _borrowed(name) for name in filters.FILTERS if name not in _OWN_FILTERS} | _OWN_FILTERS
 
 TESTS: dict[str, Callable[..., Any]] = {
-    **tests.TESTS,
+    **cast("dict[str, Callable[..., Any]]", tests.TESTS),
     "callable": lambda value: isinstance(value, (Function, Macro, Undefined, LoopContext, utils.Joiner)),
     # Jinja's own apply `%`, which on a string would format it without a size check.
     "divisibleby": lambda value, num: +value % num == 0,
@@ -210,7 +210,7 @@ def _lipsum(run: Run, n: int = 5, html: bool = True, min: int = 20, max: int = 1
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cycler": lambda run, *items: utils.Cycler(*run.weigh(items)),
     "dict": lambda run, /, *args, **kwargs: run.weigh(dict(*args, **kwargs)),
-    "joiner": lambda _, sep=", ": utils.Joiner(sep),
+    "joiner": lambda _, /, *args, **kwargs: utils.Joiner(*args, **kwargs),
     "lipsum": _lipsum,
     "namespace": lambda _, /, *args, **kwargs: Namespace(dict(*args, **kwargs)),
     "raise_exception": _raise_exception,

@@ -1,7 +1,7 @@
 """One render: its output so far, and its account of work and memory.
 
 Compiled code pays for loops, macro calls and large values out of a small tank of fuel, which costs one subtraction.
-Only an empty tank leads to the real checks, and only a render that passes the fixed allowances has its request measured.
+Only an empty tank leads to the real checks, and only a render past the fixed allowances has its request measured.
 A template also pays for each container that it builds, by weight, so that no value is too large to print or compare.
 """
 
@@ -23,7 +23,7 @@ SMALL = 16_384
 CHARS_PER_STEP = 16
 UNCHECKED_CHARS = 2**27
 """The most that can be allocated on one tank."""
-CONTAINERS = (list, tuple, dict, type({}.items()), type({}.keys()), type({}.values()))
+CONTAINERS: tuple[type[Iterable[Any]], ...] = (list, tuple, dict, type({}.items()), type({}.keys()), type({}.values()))
 
 
 def _walk(value: Any) -> Iterator[Any]:

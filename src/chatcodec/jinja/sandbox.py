@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from jinja2.filters import _GroupTuple
 from jinja2.runtime import LoopContext, Undefined
@@ -18,8 +18,6 @@ from markupsafe import Markup
 from chatcodec.errors import LimitError
 from chatcodec.jinja import spans, strings
 from chatcodec.jinja.run import Run
-
-T = TypeVar("T")
 
 TEXT_READERS = frozenset(
     """capitalize casefold count endswith find index isalnum isalpha isascii isdecimal isdigit isidentifier islower
@@ -89,7 +87,7 @@ class Signature(NamedTuple):
     parameters: tuple[str, ...]
     extras: tuple[str, ...]
 
-    def bind(self, args: Sequence[T], kwargs: dict[str, T], missing: T) -> list[Any]:
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any], missing: Any) -> list[Any]:
         """The arguments in the order of the compiled body's parameters."""
         kwargs, known = dict(kwargs), len(self.parameters)
         bound: list[Any] = [*args[:known], *(kwargs.pop(name, missing) for name in self.parameters[len(args) :])]
@@ -217,7 +215,7 @@ def _call_text_method(run: Run, text: str, name: str, args: Sequence[Any], kwarg
         run.allow(text.count("\t") * max((8, *args, *kwargs.values())))
         return spans.recased(text, lambda plain: plain.expandtabs(*args, **kwargs))
     if name == "format_map":
-        args, (kwargs,) = (), args
+        args, kwargs = (), args[0]
     return strings.braces(run, text, partial(_format_field, args, kwargs, count()))
 
 

@@ -338,7 +338,7 @@ class Statements(Expressions):
                 self._block_of(node.else_)
 
     def _may_change(self, test: nodes.Node) -> bool:
-        """Whether a loop's body can change what its `if` says of later items, which Jinja tests only on reaching them."""
+        """Whether a loop's body can change what its `if` says of later items, which Jinja tests as it goes."""
         survey, changing = self.survey, self.survey.changing
 
         def changes(node: Any) -> bool:

@@ -66,7 +66,8 @@ def _with_spans(text: str, value: Any, ensure_ascii: bool, sort_keys: bool) -> s
     kinds = set(map(type, scalars))
     if kinds <= {str} or GeneratorType in kinds:
         return text
-    pieces, at = [], 0
+    pieces: list[str] = []
+    at = 0
     for source, match in zip(scalars, _STRING.finditer(text), strict=False):
         if isinstance(source, spans.Text):
             written = [json.dumps(leaf, ensure_ascii=ensure_ascii)[1:-1] for leaf in spans.leaves(source)]

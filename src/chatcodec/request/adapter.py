@@ -39,6 +39,8 @@ class Toolkit(Struct, frozen=True):
     shown: list[Json]
     by_name: dict[str, Tool]
     notes: Notes
+    key: bytes
+    """What it is cached by."""
 
 
 class Adapter:
@@ -48,12 +50,12 @@ class Adapter:
         self.format = format
         self._arrangers: dict[bool, Arranger] = {}
 
-    def toolkit(self, tools: Any) -> Toolkit:
+    def toolkit(self, tools: Any, key: bytes) -> Toolkit:
         notes, limits = Notes(), self.prober.program.limits
         given = read_tools(plain(tools), notes)
         check_nesting(given, limits, "tools")
         shown = schemas.repair(given, self._repairs, limits, notes)
-        return Toolkit(given, shown, {tool.name: tool for tool in map(as_record, given)}, notes)
+        return Toolkit(given, shown, {tool.name: tool for tool in map(as_record, given)}, notes, key)
 
     @cached_property
     def _repairs(self) -> list[schemas.Repair]:

@@ -46,7 +46,8 @@ def _describe(function: Callable[..., Any]) -> dict[str, Any]:
     summary, sections = _sections(_SECTION, inspect.getdoc(function) or "")
     notes = _sections(_ARGUMENT, textwrap.dedent(sections.get("Args", "")))[1]
     hints = typing.get_type_hints(function)
-    properties, required, definitions = {}, [], {}
+    definitions: dict[str, Any] = {}
+    properties, required = {}, []
     for place, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue

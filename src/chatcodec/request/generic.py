@@ -15,7 +15,7 @@ _TOOLS = Own("# Tools\n\nYou can call these functions. Each line describes one, 
 _HOW = Own("To call a function, write the following, then end your turn and wait for the result:\n")
 _RESULT = Own("<tool_response>\n"), Own("\n</tool_response>")
 _DOCUMENTS = Own("# Documents\n\nUse these documents where they help.")
-_EXAMPLE = {"id": "a1b2c3d4e", "function": {"name": "function_name", "arguments": {"parameter_name": "value"}}}
+_EXAMPLE: Json = {"id": "a1b2c3d4e", "function": {"name": "function_name", "arguments": {"parameter_name": "value"}}}
 
 
 def tools_text(tools: Sequence[Json]) -> str:

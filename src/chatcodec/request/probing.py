@@ -1,4 +1,4 @@
-"""Learns a template's dialect by trial: render marked messages one way after another until the marks show, ungarbled."""
+"""Learns a template's dialect by trial: render marked messages one way after another until the marks show."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -91,7 +91,7 @@ class Prober:
             self._seconds += thread_time() - start
 
     def blank_variables(self, now: datetime | None = CLOCK) -> Json:
-        variables = {"tools": None, "documents": None}
+        variables: Json = {"tools": None, "documents": None}
         for name, value in self.dialect.fillers.items():
             variables[name] = (now or datetime.now()).strftime("%d %b %Y") if value is CLOCK else value
         return variables
@@ -121,7 +121,7 @@ class Prober:
         self._find_missing_variables()
         reasoning = [(None, False), *((key, True) for key in self._reasoning_keys())]
         for messages, (dialect.reasoning, dialect.needs_reasoning) in product((_CHAT, [_ASK]), reasoning):
-            fillers = [dialect.fillers | more for more in ({}, {"tools": []}, {"documents": []})]
+            fillers = [dialect.fillers, *(dialect.fillers | {name: []} for name in ("tools", "documents"))]
             settings = {"fillers": fillers, "needs_system": (False, True), "wrapped": (frozenset(), every)}
             if self._settle(lambda: self.shows(messages), **settings):  # noqa: B023
                 break

@@ -85,7 +85,7 @@ def spell(dialect: Dialect, messages: list[Json], notes: Notes) -> None:
 
 
 def as_parts(content: str | list[Json] | None) -> list[Json]:
-    return [{"type": "text", "text": content}] if content and isinstance(content, str) else list(content or ())  # type: ignore[arg-type]
+    return [{"type": "text", "text": content}] if content and isinstance(content, str) else list(content or ())
 
 
 def _spell_reasoning(dialect: Dialect, message: Json, notes: Notes) -> str | list[Json] | None:

@@ -10,6 +10,12 @@ from chatcodec.errors import LimitError, RequestError
 
 Json = dict[str, Any]
 Content = str | list[Json] | None
+_EXACT: tuple[tuple[Any, Any], ...] = (
+    (str, str.__str__),
+    (int, int.__int__),
+    (float, float.__float__),
+    (Mapping, dict),
+)
 
 
 def _split(data: Any, fields: Sequence[str], path: str) -> Json:
@@ -119,7 +125,7 @@ def plain(value: Any) -> Any:
 def _simplify(value: Any) -> Any:
     if isinstance(value, _Typed):
         return value.to_dict()
-    for kind, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__), (Mapping, dict)):
+    for kind, exact in _EXACT:
         if isinstance(value, kind):
             return exact(value)
     if hasattr(value, "model_dump") and not isinstance(value, type):

@@ -1,0 +1,3 @@
+from chatcodec.cli import main
+
+main()

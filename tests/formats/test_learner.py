@@ -162,6 +162,11 @@ SYNTAXES = {
         turn="<mull>\nTHOUGHT\n</mull>\n{% if m.content %}<say>\nCONTENT \n</say>\n{% endif %}CALLS<|end|>",
         prompt="<mull>\n",
     ),
+    "blocks that are always there": template(
+        "<|in|>call NAME<|sep|>ARGS<|out|>call<|sep|>",
+        turn="<|in|>mull<|sep|>THOUGHT<|out|>mull<|sep|><|in|>say<|sep|>CONTENT <|out|>say<|sep|>CALLS<|end|>",
+        prompt="<|in|>mull<|sep|>",
+    ),
     "messages of blocks": template(
         'NAME<|json|>{"name": "NAME", "args": ARGS}<|end|>',
         between="<|assistant|>",
@@ -211,6 +216,7 @@ def test_a_template_with_no_calls_gets_the_generic_syntax():
         ("<mull>", "CONTENT <|end|>"),
         ("{% if enable_thinking is false %}<mull></mull>{% endif %}", "CONTENT <|end|>"),
         ("{{ '<mull>' if enable_thinking else '</mull>' }}", "CONTENT <|end|>"),
+        ("</mull>{# <mull> #}", "</mull>CONTENT <|end|>"),
         ("", "{{ m.content.split('</mull>')[-1] }}<|end|>"),
     ],
 )

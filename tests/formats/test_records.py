@@ -92,6 +92,11 @@ OVERRIDDEN = {
         "<|channel|>commentary to=functions.idle <|constrain|>json<|message|>{}",
     ),
     "optional-call-id": (chatml(call=("[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]{args}",)), "", "[TOOL_CALLS]idle[ARGS]{}"),
+    "escaped-quotes": (
+        replace(BARE, calls=replace(FORMATS["json_array"].calls, section=Block(open=("[TOOL_CALLS][",), close=("]",)))),
+        "tojson|safe",
+        '[TOOL_CALLS][{"name": "idle", "arguments": {}, "id": "a"}]'.replace('"', "&#34;"),
+    ),
     "missing-opener": (FORMATS["key_in_tag"], "", "<function=idle>\n</function>\n</tool_call>"),
     "python-tag": (replace(FORMATS["bare_json"], header="<|start_header_id|>"), "", f"<|python_tag|>{IDLE}<|eom_id|>"),
     "python-list-markers": (

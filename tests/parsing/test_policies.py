@@ -80,7 +80,8 @@ CASES = {
     ),
     "a stated type wins": (
         "typed_tags",
-        '<calls><invoke name="save"><arg name="count" string="true">7</arg><arg name="text" string="false">7</arg></invoke>',
+        '<calls><invoke name="save"><arg name="count" string="true">7</arg>'
+        '<arg name="text" string="false">7</arg></invoke>',
         None,
         save(count="7", text=7),
         0,

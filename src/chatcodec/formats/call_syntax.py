@@ -47,7 +47,7 @@ class CallLearner:
         opener, _, rest = self._beside.partition(CONTENT)
         closer = "".join(solid(rest)[:1])
         if NAMES[0] in rest and markers_in(opener) and markers_in(closer) and not self._layout.content.open:
-            self._layout.content = Block(open=(opener,), close=(closer,))
+            self._layout.content = Block(open=(opener,), close=(closer,), optional=True)
             return True
         return False
 

@@ -127,7 +127,9 @@ class Layout:
     def _learn_reasoning(self) -> None:
         pair = self._around_reasoning() or self._beside_calls()
         if pair is None:
-            pair = self._in_prompts() or self._stripped()
+            guesses = (guess() for guess in (self._in_prompts, self._always_closed, self._stripped))
+            between_turns = markers_in(self._user_end + self._onward)
+            pair = next((pair for pair in guesses if pair and pair[0].strip() not in between_turns), None)
             self.guessed = pair is not None
         if pair and all(map(str.strip, pair)):
             self.reasoning = Block(open=(pair[0],), close=(pair[1],))
@@ -155,11 +157,14 @@ class Layout:
             if closer and closer.strip():
                 self._content_opener = start
                 return opener, closer
-        markers = markers_in(middle)
-        if len(markers) > 1 and _slashed(markers[-1]) in rest:
-            closer, marker, padding = middle.rpartition(markers[-1])
-            self._content_opener = marker + padding
-            return opener, closer
+        # Content that has a closer has an opener too: one shaped like the reasoning's, or the closer's partner.
+        closers = markers_in(rest.partition(self._user_end.strip() or "\0")[0])
+        partners = [marker for marker in markers_in(middle)[1:] if any(_are_partners(marker, c) for c in closers)]
+        for marker in [*markers_in(opener)[:1], *partners] if closers else ():
+            closer, found, padding = middle.rpartition(marker)
+            if found and closer.strip():
+                self._content_opener = marker + padding
+                return opener, closer
         return opener, middle
 
     def _beside_calls(self) -> tuple[str, str] | None:
@@ -188,7 +193,7 @@ class Layout:
                 opener, closer, padding = text.rpartition(markers[1])
                 return opener.rstrip() + trailing_space(opener)[:1], closer + padding
         opener = on or usual
-        if opener:
+        if opener and "/" not in _first_word(opener):
             closer = _slashed(_first_word(opener))
             shown = after(opener, plain) is not None
             if closer not in ending and (closer in self._probes.source or (markers_in(closer) and not shown)):
@@ -200,6 +205,17 @@ class Layout:
             if CONTENT not in beside.partition(empty[0])[2].partition(empty[1])[0]:
                 return empty[0], empty[1]
         return None
+
+    def _always_closed(self) -> tuple[str, str] | None:
+        """Content comes after a lone closer. If it does in every turn, that was taken for the end of the header."""
+        start = _start(self._plain)
+        closer = "".join(markers_in("".join(solid(start)[-1:])))
+        opener = closer.replace("/", "", 1)
+        if opener == closer or opener in start or opener not in self._probes.source or closer in self._user_end:
+            return None
+        if closer in self._lead_in:
+            self._lead_in, self._padding = self._lead_in.rpartition(closer)[0].rstrip(), ""
+        return opener, closer
 
     def _stripped(self) -> tuple[str, str] | None:
         """The template cuts reasoning out of the content of earlier turns."""

@@ -95,7 +95,8 @@ class Probes:
                 rest.append({"role": "tool", "name": name, "tool_call_id": call_id, "content": RESULT})
         if past and not calls:
             rest.append(_user(ASK_AGAIN))
-        return self._render([turn, *rest], calls, True if reasoning else None, False).partition(RESULT)[0]
+        text = self._render([turn, *rest], calls, True if reasoning else None, False).partition(RESULT)[0]
+        return "" if f"'{REASONING}'" in text else text  # The template has printed a Python object, which is no block.
 
     def _render(
         self, messages: list[dict[str, Any]], calls: Sequence[Call], thinking: bool | None, add_generation_prompt: bool

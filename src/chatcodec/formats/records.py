@@ -69,6 +69,8 @@ class Block(_Record, frozen=True, kw_only=True):
     """Empty for bare text. None of the alternatives is blank."""
     close: tuple[str, ...] = ()
     """Empty if the text runs up to the calls or the stop. A stop ends a block too, so the last closer is optional."""
+    optional: bool = False
+    """For content: the model usually writes its text with no opener, so a grammar must not demand one."""
 
 
 class Pairs(_Record, frozen=True, kw_only=True):

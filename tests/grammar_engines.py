@@ -83,10 +83,15 @@ class Gbnf:
         rules = self.grammar.rules
         return is_nullable(after(self.grammar.root, text, rules), rules_that(is_nullable, rules))
 
-    def walk(self, rng, temptations=(), patience=300):
-        """A random text of the grammar. Wherever it can, it goes on with one of the temptations."""
+    def walk(self, rng, temptations=(), patience=300, longest=None):
+        """A random text of the grammar. Wherever it can, it goes on with one of the temptations.
+
+        None if it grows past `longest`.
+        """
         out, waiting, wanted = [], [self.grammar.root], ""
         while waiting:
+            if longest and len(out) > longest:
+                return None
             match waiting.pop():
                 case tree.Text(text):
                     out.append(text)

@@ -38,9 +38,13 @@ CLOSED = {"additionalProperties": False}
 ENFORCED = {
     "type": (N, [0, -12], [1.5, "1", None]),
     "type list": ({"type": ["string", "null"]}, ["a", None], [1, []]),
-    "true": (True, [1, "a\n\"\\é🙂", [{"a": [None]}]], []),
+    "true": (True, [1, 'a\n"\\é🙂', [{"a": [None]}]], []),
     "false": (record(a=False, b=True), [{"b": 1}], [{"a": 1}]),
-    "enum": ({"enum": ['a"\\', 1, None, True, [1], {"k": 2.5}]}, ['a"\\', 1, None, True, [1], {"k": 2.5}], [2, False, []]),
+    "enum": (
+        {"enum": ['a"\\', 1, None, True, [1], {"k": 2.5}]},
+        ['a"\\', 1, None, True, [1], {"k": 2.5}],
+        [2, False, []],
+    ),
     "enum with siblings": ({"enum": ["a", "bb", "cc", 3], **string(minLength=2, pattern="b")}, ["bb"], ["a", "cc", 3]),
     "const": ({"const": {"a": [1, {}]}}, [{"a": [1, {}]}], [{"a": [1]}, {}, {"a": [1, {"b": 1}]}]),
     "required": (record(["b"], a=S, b=N), [{"b": 1}, {"a": "", "b": 1}], [{}, {"a": ""}]),
@@ -57,10 +61,18 @@ ENFORCED = {
         [{"x1": 1, "xy": 5}],
         [{"x": ""}, {"z": 1}, {"xy": 1}],
     ),
-    "propertyNames": (mapping(propertyNames={"pattern": "^[a-c]+$", "maxLength": 2}), [{"ab": 1}], [{"d": 1}, {"abc": 1}]),
+    "propertyNames": (
+        mapping(propertyNames={"pattern": "^[a-c]+$", "maxLength": 2}),
+        [{"ab": 1}],
+        [{"d": 1}, {"abc": 1}],
+    ),
     "minProperties": (record((), {"minProperties": 2}, a=N, b=N, c=N), [{"a": 1, "c": 1}], [{"a": 1}]),
     "maxProperties": (mapping(maxProperties=1), [{}, {"a": 1}], [{"a": 1, "b": 1}]),
-    "dependentRequired": (record((), {"dependentRequired": {"a": ["b"]}}, a=N, b=N), [{"b": 1}, {"a": 1, "b": 1}], [{"a": 1}]),
+    "dependentRequired": (
+        record((), {"dependentRequired": {"a": ["b"]}}, a=N, b=N),
+        [{"b": 1}, {"a": 1, "b": 1}],
+        [{"a": 1}],
+    ),
     "dependentSchemas": (
         record((), {"dependentSchemas": {"a": {"properties": {"b": {"minimum": 3}}}}}, a=N, b=N),
         [{"b": 1}, {"a": 1, "b": 3}],
@@ -74,7 +86,7 @@ ENFORCED = {
     "uniqueItems": (array(items={"enum": ["a", "b", 1]}, uniqueItems=True), [["b", 1, "a"], []], [["a", "a"]]),
     "contains": (array(items=N, contains={"minimum": 5}), [[1, 7, 1]], [[], [1]]),
     "contains counts": (array(contains=S, minContains=2, maxContains=2), [["", 1, ""]], [[""], ["", "", ""]]),
-    "lengths": (string(minLength=2, maxLength=3), ["ab", "\n🙂\""], ["a", "abcd", "🙂"]),
+    "lengths": (string(minLength=2, maxLength=3), ["ab", '\n🙂"'], ["a", "abcd", "🙂"]),
     "integer bounds": (N | {"minimum": -5, "maximum": 120}, [-5, 0, 99, 120], [-6, 121, 1000]),
     "exclusive bounds": (N | {"exclusiveMinimum": 0, "exclusiveMaximum": 10}, [1, 9], [0, 10]),
     "number bounds": (NUMBER | {"minimum": -0.25, "exclusiveMaximum": 1.5}, [-0.25, 0, 1.0, 1.499], [-0.251, 1.5, 2]),
@@ -94,7 +106,11 @@ ENFORCED = {
     "ipv4": (string(format="ipv4"), ["192.0.2.255"], ["192.0.2.256", "1.2.3"]),
     "ipv6": (string(format="ipv6"), ["::", "2001:db8::1", "1:2:3:4:5:6:7:8"], ["1::2::3", "1:2"]),
     "anyOf": ({"anyOf": [N, string(maxLength=1)]}, [1, "a"], ["ab", None]),
-    "anyOf with siblings": (string(maxLength=2, anyOf=[{"pattern": "^a"}, {"const": "zz"}]), ["ab", "zz"], ["abc", "z"]),
+    "anyOf with siblings": (
+        string(maxLength=2, anyOf=[{"pattern": "^a"}, {"const": "zz"}]),
+        ["ab", "zz"],
+        ["abc", "z"],
+    ),
     "oneOf by type": ({"oneOf": [S, array(items=S), record(["a"], a=N)]}, ["", [""], {"a": 1}], [1]),
     "oneOf by tag": ({"oneOf": [CAT, DOG]}, [{"kind": "cat", "lives": 9}], [{"kind": "cat", "lives": ""}, {}]),
     "overlapping oneOf": ({"oneOf": [N | {"minimum": 0}, NUMBER | {"maximum": 10}]}, [-1, 11, 2.5], [0, 10, 10.5]),
@@ -109,7 +125,12 @@ ENFORCED = {
     "not": ({"type": ["string", "integer"], "not": {"enum": ["a", 3]}}, ["", "ab", 2, 4], ["a", 3]),
     "not a type": ({"not": {"type": ["string", "integer"]}}, [1.5, None, []], ["", 1, 1.0]),
     "if": (
-        record(["a"], {"if": {"properties": {"a": {"const": 1}}}, "then": {"required": ["b"]}, "else": {"maxProperties": 1}}, a=N, b=N),
+        record(
+            ["a"],
+            {"if": {"properties": {"a": {"const": 1}}}, "then": {"required": ["b"]}, "else": {"maxProperties": 1}},
+            a=N,
+            b=N,
+        ),
         [{"a": 1, "b": 1}, {"a": 2}],
         [{"a": 1}, {"a": 2, "b": 1}],
     ),
@@ -122,7 +143,7 @@ ENFORCED = {
         [{"b": 1}],
         [{"a": {}}],
     ),
-}  # fmt: skip
+}
 REPORTED = {
     "uniqueItems": array(items=N, uniqueItems=True),
     "unevaluatedItems": array(unevaluatedItems=False),

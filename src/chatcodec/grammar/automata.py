@@ -1,7 +1,8 @@
 """Intersection and difference of regular parts of the tree, by subset construction."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from functools import lru_cache
 
 from . import ranges
@@ -9,7 +10,11 @@ from .plans import Edges, TooLarge, explore
 from .ranges import Ranges
 from .tree import NEVER, Chars, Choice, Graph, Lexeme, Marker, Meet, Node, Repeat, Rule, Seq, Text
 
-_MOST_WORK = 400_000
+_MOST_WORK = 300_000
+_WORK_PER_NODE = 5
+
+METER: ContextVar[Callable[[int], None]] = ContextVar("meter", default=lambda _: None)
+"""Told of the work done, in the unit of `Limits.schema_nodes`. It raises to stop a request that asks for too much."""
 
 
 def meet(keep: Iterable[Node], drop: Iterable[Node] = ()) -> Node:
@@ -71,14 +76,16 @@ class _Machine:
         self.jumps: list[list[int]] = []
         self.loops_on_all: list[int] = []
         self.work = 0
+        self.meter = METER.get()
 
     def spend(self, work: int) -> None:
         self.work += work
+        self.meter(-(-work // _WORK_PER_NODE))
         if self.work > _MOST_WORK:
             raise TooLarge
 
     def state(self, *sources: int) -> int:
-        self.spend(4)
+        self.spend(_WORK_PER_NODE)
         for source in sources:
             self.jumps[source].append(len(self.moves))
         self.moves.append([])

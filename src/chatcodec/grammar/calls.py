@@ -1,7 +1,7 @@
 """The calls of a turn, for the offered tools, in a Format's own syntax."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from chatcodec.errors import RequestError
@@ -15,6 +15,7 @@ from .tree import EMPTY, NEVER, Marker, Node, Text, choice, lexeme, marker, one_
 
 _ID = repeat(choice([span("a", "z"), span("A", "Z"), span("0", "9"), one_of("_-")]), 1, 40)
 _INDEX = choice([Text("0"), seq(span("1", "9"), repeat(span("0", "9"), 0, 3))])
+_AFTER_NAME = re.compile(r"\{name\}[^{}]+(?=\{args\})")
 _JSON_PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\{(?:args|index)\}|[^\s\w]|[\w.+-]+')
 
 Piece = Node | str
@@ -22,9 +23,10 @@ Piece = Node | str
 
 
 class CallPattern:
-    """One pattern of a call, without its outer whitespace."""
+    """Patterns of a call that differ at most in the literal after the name, without their outer whitespace."""
 
-    def __init__(self, calls: Calls, pattern: str) -> None:
+    def __init__(self, calls: Calls, patterns: list[str]) -> None:
+        pattern = patterns[0]
         self.opener = split(pattern)[0]
         self.has_object = "{object}" in pattern
         spelled = calls.spelled(pattern)
@@ -36,7 +38,8 @@ class CallPattern:
             "id": _ID if spelled.count("{id}") < 2 else Text("call00000"),
             "index": _INDEX if spelled.count("{index}") < 2 else Text(str(calls.first_index)),
         }
-        self.pieces = self._pieces(pattern.strip())
+        places = zip(*(self._pieces(each.strip()) for each in patterns), strict=True)
+        self.pieces = [_any_of(dict.fromkeys(place)) for place in places]
         varying = [at for at, piece in enumerate(self.pieces) if isinstance(piece, str)]
         self._varying = self.pieces[varying[0] : varying[-1] + 1]
         self.before = seq(*self.filled(self.pieces[: varying[0]], "", EMPTY))
@@ -79,6 +82,18 @@ class CallPattern:
         return pieces
 
 
+def _any_of(pieces: Collection[Piece]) -> Piece:
+    nodes = [piece for piece in pieces if isinstance(piece, Node)]
+    return rule("variants", choice(nodes)) if len(nodes) > 1 else next(iter(pieces))
+
+
+def _grouped(calls: Calls, patterns: Iterable[str]) -> list[CallPattern]:
+    groups: dict[str, list[str]] = {}
+    for pattern in patterns:
+        groups.setdefault(_AFTER_NAME.sub("{name} ", pattern, count=1), []).append(pattern)
+    return [CallPattern(calls, group) for group in groups.values()]
+
+
 def _named(piece: str, name: str) -> Node:
     return writable(name) if piece == "{name}" else JSON_QUOTES.string(Text(fill(piece[1:-1], name=name)))
 
@@ -88,9 +103,9 @@ class CallSyntax:
 
     def __init__(self, calls: Calls) -> None:
         asked = [*calls.call, *([] if calls.empty is None else [calls.empty])]
-        self.asked = [CallPattern(calls, pattern) for pattern in asked]
+        self.asked = _grouped(calls, asked)
         usual = {pattern.opener.strip() for pattern in self.asked}
-        self.tolerated = [CallPattern(calls, p) for p in calls.tolerated if split(p)[0].strip() not in usual]
+        self.tolerated = _grouped(calls, (p for p in calls.tolerated if split(p)[0].strip() not in usual))
         leading = " " * any(pattern[:1].isspace() for pattern in asked)
         trailing = " " * any(pattern[-1:].isspace() for pattern in asked)
         openers = (*(calls.section.open or ("",)), *calls.tolerated_section.open)

@@ -101,8 +101,9 @@ def json_schema_to_gbnf(schema: dict[str, Any] | bool, *, strict: bool = True, l
     A keyword that no grammar can enforce is a RequestError. With `strict=False` it is left out.
     """
     rules: dict[str, Node] = {}
-    document = Document(schema, "schema", "schema", strict, Budget(limits))
-    return to_gbnf(Grammar(_ANSWER.item(Values(document, _ANSWER, rules).whole()), rules))
+    with Budget(limits) as budget:
+        value = Values(Document(schema, "schema", "schema", strict, budget), _ANSWER, rules).whole()
+    return to_gbnf(Grammar(_ANSWER.item(value), rules))
 
 
 def constrain(
@@ -166,9 +167,9 @@ class _Builder:
             document = Document(
                 tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict, self._budget
             )
-            arguments[tool.name] = rule(
-                "args", Values(document, pairs.inner if pairs else top, self.rules).arguments(top)
-            )
+            with self._budget:
+                node = Values(document, pairs.inner if pairs else top, self.rules).arguments(top)
+            arguments[tool.name] = rule("args", node)
             self.notes |= document.notes
         return CallGrammar(syntax_of(calls), arguments, parallel)
 
@@ -176,6 +177,7 @@ class _Builder:
         if opening.place == "content" and opening.continued and not opening.written:
             raise RequestError("it cannot apply to an answer that is continued from its middle", "response_format")
         document = Document(schema, "response_format.json_schema.schema", "response_format", strict, self._budget)
-        answer = rule("answer", _ANSWER.item(Values(document, _ANSWER, self.rules).whole()))
+        with self._budget:
+            answer = rule("answer", _ANSWER.item(Values(document, _ANSWER, self.rules).whole()))
         self.notes |= document.notes
         return answer

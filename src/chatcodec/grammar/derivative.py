@@ -74,8 +74,8 @@ class _Deriver:
             case Meet(keep, drop, graph) if (rest := self.derive(graph, character)) is not NEVER:
                 dropped = (left for part in drop if (left := self.derive(part, character)) is not NEVER)
                 yield Meet(tuple(self.derive(part, character) for part in keep), tuple(dropped), rest)
-            case Scan(text, exits, free):
-                yield scan(self.derive(text, character), exits, free=free)
+            case Scan(text, exits, controls):
+                yield scan(self.derive(text, character), exits, controls)
                 if is_nullable(text):
                     yield scan(EMPTY, [(self.derive(lead, character), rest) for lead, rest in exits])
                     yield from (self.derive(rest, character) for lead, rest in exits if is_nullable(lead))

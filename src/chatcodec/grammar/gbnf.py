@@ -40,11 +40,12 @@ class _Gbnf(Printer):
         fewer = f"{self.repeated(chunk, 0, whole - 1)} {self.repeated(symbol, 0, _CHUNK - 1)}"
         return self.define("chunks", f"{fewer} | {self.repeated(chunk, whole, whole)} {self.repeated(symbol, 0, rest)}")
 
-    def _text(self, node: Text | Marker) -> str:
+    def _text(self, node: Text) -> str:
         text = node.text
         return f'"{text}"' if text.isalnum() else _quoted(text)
 
-    _marker = _text
+    def _marker(self, node: Marker) -> str:
+        return _quoted_marker(node.text)
 
     def _chars(self, node: Chars) -> str:
         return _class(node.ranges)
@@ -56,6 +57,8 @@ class _Gbnf(Printer):
         return self.part(node.body)
 
     def _scan(self, node: Scan) -> str:
+        if len(node.exits) == 1:
+            return self._parts(node.text, *node.exits[0]) or '""'
         # Exits that start alike share that start, or llama.cpp would try every one of them at each character.
         ways: dict[str, list[str]] = {}
         for lead, rest in node.exits:
@@ -65,7 +68,8 @@ class _Gbnf(Printer):
         return f"{self._parts(node.text)} {_grouped(exits)}".lstrip()
 
     def _parts(self, *nodes: Node) -> str:
-        return " ".join([self.part(node) for node in nodes if node != EMPTY])
+        methods = self._methods
+        return " ".join([methods[type(node)](self, node) for node in nodes if node != EMPTY])
 
 
 def _grouped(ways: list[str]) -> str:
@@ -76,6 +80,9 @@ def _quoted(text: str) -> str:
     if text.isprintable():
         return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
     return f'"{text.translate(_ESCAPES)}"'
+
+
+_quoted_marker = lru_cache(maxsize=512)(_quoted)
 
 
 @lru_cache(maxsize=512)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from chatcodec.formats.records import Format, atoms, is_plain, markers_in, object_paths
 
@@ -18,11 +19,11 @@ from . import ranges
 from .automata import meet
 from .calls import CallPattern, syntax_of
 from .notation import BARE_KEYS
-from .tree import ANYTHING, EMPTY, Marker, Node, Text, chars, choice, either, one_of, repeat, seq, span
+from .tree import ANYTHING, EMPTY, Marker, Node, Text, chars, choice, either, none_of, one_of, repeat, seq, span
 
 BLANK = repeat(one_of(" \t\r\n"))
 _QUOTE = one_of("\"'")
-_IN_QUOTES = repeat(chars(ranges.inverted(ranges.of("\"'\n"))))
+_IN_QUOTES = repeat(none_of("\"'\n"))
 _ARGUMENT_KEYS = ("arguments", "parameters")
 _OTHER_KEYS = ("type", "id")
 _STEM = re.compile(r"(.*[^\W_])[\W_]", re.DOTALL)
@@ -88,7 +89,13 @@ def starts_of(format: Format) -> tuple[Start, ...]:
                 and any(opener and other.lstrip().startswith(opener) for other in others.split("\0"))
             )
             starts.append(Start(section, pattern, anchored, commitment, is_shared, keys))
-    return tuple(starts)
+    return tuple(replace(start, commitment=_earliest(start, starts)) for start in starts)
+
+
+def _earliest(start: Start, starts: list[Start]) -> str:
+    """Where one commitment starts with another, the lexer would lose the shorter, so both use that."""
+    alike = (other.commitment for other in starts if other.commitment and other.anchored == start.anchored)
+    return min((text for text in alike if start.commitment.startswith(text)), key=len, default="")
 
 
 def loose(literal: str) -> Node:

@@ -8,6 +8,8 @@ import json
 import re
 from collections.abc import Mapping
 
+from chatcodec.errors import LimitError
+
 from . import ranges
 from .printer import Printer, suffix
 from .tree import (
@@ -27,10 +29,32 @@ from .tree import (
     descendants,
 )
 
+_MOST_DEPTH = 1600
+"""llguidance reads rules by recursion, and overflows the stack, which ends the process, at little over 2,000."""
+_WORD = re.compile(r'"(?:[^"\\]|\\.)*"|[\w-]+|[()]')
+
 
 def to_lark(grammar: Grammar, specials: Mapping[str, int]) -> str:
     """`specials` are the tokens that llguidance matches by id alone, other than those that end the output."""
-    return _Lark(grammar, specials).print()
+    lark = _Lark(grammar, specials).print()
+    if lark.count("\n") + lark.count("(") > _MOST_DEPTH and _depth(lark) > _MOST_DEPTH:
+        raise LimitError(f"llguidance cannot load rules that lead to one another over {_MOST_DEPTH:,} deep; split them")
+    return lark
+
+
+def _depth(lark: str) -> int:
+    """How deep a reader goes that follows each group, and each rule where it is first used."""
+    bodies = dict(line.split(": ", 1) for line in lark.split("\n") if line)
+    deepest, groups, path = 0, 0, [iter(["start"])]
+    while path:
+        word = next(path[-1], None)
+        if word is None:
+            path.pop()
+        elif word in bodies:
+            path.append(iter(_WORD.findall(bodies.pop(word))))
+        groups += (word == "(") - (word == ")")
+        deepest = max(deepest, len(path) + groups)
+    return deepest
 
 
 class _Lark(Printer):
@@ -44,8 +68,7 @@ class _Lark(Printer):
         self._specials = {text: token for text, token in specials.items() if text in markers}
         longest_first = sorted(self._specials, key=len, reverse=True)
         self._splitter = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        others = ranges.merged((token, token) for text, token in specials.items() if text not in self._specials)
-        self._others = ",".join(f"{first}-{last}" for first, last in others)
+        self._controls = specials
         self._terminals: dict[object, str] = {}
 
     def repeated(self, symbol: str, least: int, most: int | None) -> str:
@@ -72,8 +95,14 @@ class _Lark(Printer):
     def _scan(self, node: Scan) -> str:
         text = self._terminal(self._regex(node.text))
         ways = [f"{self._lead(text, lead)} {self.part(rest)}" for lead, rest in node.exits]
-        before = f"({text} <[{self._others}]>)* " if node.free and self._others else ""
-        return f"{before}({' | '.join(ways)})"
+        allowed = "" if node.controls == "none" else self._allowed(node)
+        return f"({text} <[{allowed}]>)* " * bool(allowed) + f"({' | '.join(ways)})"
+
+    def _allowed(self, node: Scan) -> str:
+        leads = "\0".join(lead.text for lead, _ in node.exits if isinstance(lead, Marker))
+        taken = self._splitter.findall(leads) if node.controls == "any" else self._specials
+        others = ranges.merged((token, token) for text, token in self._controls.items() if text not in taken)
+        return ",".join(f"{first}-{last}" for first, last in others)
 
     def _lead(self, text: str, lead: Node) -> str:
         """The text through its lead: spelled out in one terminal, or cut where the lead's first special token is."""

@@ -13,7 +13,6 @@ from .tree import (
     ANYTHING,
     EMPTY,
     NEVER,
-    Graph,
     Marker,
     Meet,
     Node,
@@ -21,7 +20,9 @@ from .tree import (
     choice,
     descendants,
     either,
+    lexeme,
     marker,
+    none_of,
     one_of,
     repeat,
     rule,
@@ -32,6 +33,9 @@ from .tree import (
 _CDATA = ("<![CDATA[", "]]>")
 _BLANK = repeat(one_of(" \t\r\n"))
 _NUMERAL = seq(one_of("-0123456789"), repeat(one_of("0123456789.eE+-")))
+_PHRASE = lexeme(seq(none_of(",=)]([{\"' \t\r\n"), repeat(none_of(",=)]\r\n"))))
+_BARE = seq(_PHRASE, repeat(seq(either(Text(", "), Text(")"), Text(") ")), _PHRASE)))
+"""A string in a Python call whose template leaves out the quotes. It can start no other argument, and end no call."""
 _FIELDS = {"string": "strings", "integer": "integers", "number": "numbers", "array": "array", "object": "object"}
 
 
@@ -62,7 +66,9 @@ class PairLayout(Layout):
             by_pattern.setdefault(pairs.pattern(json_type), []).append(json_type)
         self._patterns = [_Pattern(pattern, types) for pattern, types in by_pattern.items()]
         # No grammar can make a closing tag repeat a key that the model chose.
-        self.free_keys = NEVER if any(pattern.end is not None for pattern in self._patterns) else BARE_KEYS
+        # And where values have no quotes, only a listed key tells the next argument from more of the value.
+        is_listed_only = pairs.quoting == "none" or any(pattern.end is not None for pattern in self._patterns)
+        self.free_keys = NEVER if is_listed_only else BARE_KEYS
         self._escapes = ENTITIES if pairs.escape == "xml" else VERBATIM
         self.inner = self if pairs.notation == "tags" else self._brackets()
         self._scalar = lru_cache(maxsize=256)(self._through_tail)
@@ -110,7 +116,12 @@ class PairLayout(Layout):
         others = rule("value", either(scalars, value.array, value.object))
         is_quoted_too = pairs.quoting == "all" and value.strings is NEVER
         quoted = seq(marker(pairs.quote), others, marker(pairs.quote)) if is_quoted_too else NEVER
-        return seq(rule("value", either(self._quoted(value.strings), others, quoted)), tail)
+        bare = (
+            _BARE
+            if pairs.quoting == "none" and pairs.separator == ", " and others is NEVER and value.strings is ANYTHING
+            else NEVER
+        )
+        return seq(rule("value", either(self._quoted(value.strings), others, quoted, bare)), tail)
 
     def _quoted(self, texts: Node) -> Node:
         quote = self._pairs.quote
@@ -129,6 +140,8 @@ class PairLayout(Layout):
         if value.strings is NEVER:
             return seq(either(scalars, containers), tail)
         closers = pattern.closers
+        if scalars is containers is NEVER and self._pairs.escape == "none":
+            return scan(raw(VERBATIM.spell(value.strings), closers), [(tail, EMPTY)])
         wrapped: Node = NEVER
         lookalikes = self._lookalikes(pattern, value)
         texts = self._escapes.spell(value.strings)
@@ -138,8 +151,10 @@ class PairLayout(Layout):
             wrapped = seq(Text(_CDATA[0]), raw(texts, (*closers, _CDATA[1]), lookalikes), Text(_CDATA[1]))
             lookalikes = either(lookalikes, seq(Text(_CDATA[0]), ANYTHING))
         # The lexer never leaves a string for a number that starts alike, so the two are lexed as one if they can be.
-        is_regular = not any(isinstance(part, Graph | Meet) for part in descendants(scalars))
-        together, apart = (scalars, NEVER) if is_regular else (NEVER, scalars)
+        together, apart = scalars, NEVER
+        if any(isinstance(part, Meet) for part in descendants(value.numbers)):
+            together, apart = spelled(value.words, self._pairs.words), value.numbers
+            lookalikes = either(lookalikes, seq(_NUMERAL, ANYTHING))
         lexed = scan(either(raw(texts, closers, lookalikes), wrapped, together), [(tail, EMPTY)])
         return either(lexed, seq(either(apart, containers), tail))
 

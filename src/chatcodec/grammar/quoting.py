@@ -32,6 +32,7 @@ from .tree import (
     either,
     lexeme,
     literal,
+    none_of,
     one_of,
     repeat,
     rule,
@@ -66,6 +67,8 @@ class Escapes:
         return writable(text.translate(self._translation))
 
     def spell(self, node: Node) -> Node:
+        if type(node) is Choice:
+            return choice([self.text(item.text) if type(item) is Text else self.spell(item) for item in node.items])
         return node if node is ANYTHING and not self._table else mapped(node, self.text, self._cached_members)
 
     def _members(self, members: Ranges) -> Node:
@@ -148,11 +151,13 @@ def mapped(node: Node, on_text: Callable[[str], Node], on_chars: Callable[[Range
 @lru_cache(maxsize=512)
 def raw(texts: Node, closers: tuple[str, ...], lookalikes: Node = NEVER) -> Node:
     """The texts that a reader takes back whole: they hold no closer, and are not among the `lookalikes`."""
+    if isinstance(texts, Choice):
+        return choice([raw(option, closers, lookalikes) for option in texts.items])
+    if isinstance(texts, Text) and lookalikes is NEVER and not any(closer[0] in texts.text for closer in closers):
+        return texts
     initials = ranges.of(closer[0] for closer in closers)
     if lookalikes is NEVER and not _can_hold(texts, initials):
         return texts
-    if isinstance(texts, Choice):
-        return choice(raw(option, closers, lookalikes) for option in texts.items)
     # Where a closer overlaps itself, as ``` does, a text that ends with the overlap would close early.
     overlaps = [Text(c[:size]) for c in closers for size in range(1, len(c)) if c.startswith(c[size:])]
     drop = [containing(choice(map(Text, closers))), seq(ANYTHING, choice(overlaps)), lookalikes]
@@ -180,13 +185,13 @@ def _can_hold(texts: Node, members: Ranges) -> bool:
 def _counted(least: int, most: int | None, closers: tuple[str, ...]) -> Node:
     """Long texts with no closer, without counting exactly: one that starts a closer here and there must be shorter."""
     initials = "".join(closer[0] for closer in closers)
-    safe = chars(ranges.inverted(ranges.of(initials)))
+    safe = none_of(initials)
     starts = dict.fromkeys(closer[:size] for closer in closers for size in range(1, len(closer)))
     strays = []
     for start in starts:
         onward = [closer[len(start)] for closer in closers if closer.startswith(start) and closer != start]
         if not any(closer in start for closer in closers) and set(start[1:]).isdisjoint(initials):
-            strays.append(seq(Text(start), chars(ranges.inverted(ranges.of([*initials, *onward])))))
+            strays.append(seq(Text(start), none_of(initials + "".join(onward))))
     piece = rule("piece", either(safe, *strays))
     if most is None:
         return repeat(piece, least)

@@ -9,6 +9,7 @@ from chatcodec.limits import Limits
 
 from . import ranges
 from .analysis import can_end, is_nullable, refs, rules_that
+from .regex import counts
 from .tree import (
     ANY,
     NEVER,
@@ -42,7 +43,6 @@ _MEMBER = re.compile(rf"({_CHARACTER}|[^]\\])(?:-({_CHARACTER}|[^]\\]))?")
 _CLASS = re.compile(rf"\[(\^?+)((?:{_CHARACTER}|[^]\\\0\ud800-\udfff])++)\]")
 _TOKEN = re.compile(r"(!?)(?:<\[([0-9]{1,9})\]>|(<[^<>\[\s]+>))")
 _COUNT = re.compile(r"([*+?])|\{\s*([0-9]{1,20})\s*(?:(,)\s*([0-9]{0,20})\s*)?\}")
-_SIMPLE = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _CONTROLS = {"t": "\t", "r": "\r", "n": "\n"}
 
 
@@ -112,8 +112,7 @@ class _Reader:
         return seq(*items)
 
     def repeated(self, item: Node, count: re.Match[str]) -> Node:
-        simple, least, comma, most = count.groups()
-        low, high = _SIMPLE[simple] if simple else (int(least), int(most) if most else None if comma else int(least))
+        low, high = counts(count)
         if high is not None and high < low:
             raise self.fault("counts in rising order before the text")
         # llama.cpp multiplies a count by the rules inside the group, and fails or forgets the bound at 2,000.

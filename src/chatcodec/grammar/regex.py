@@ -21,7 +21,7 @@ _GROUP = re.compile(r"\((\?(?::|=|!|P?<\w+>)?)?")
 _CODE = re.compile(r"x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|u\{(10[0-9a-fA-F]{4}|0?[0-9a-fA-F]{1,5})\}")
 _PROPERTY = re.compile(r"[pP]\{([LMNPSZC][a-z]?)\}")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v", "0": "\0"}
-_SIMPLE = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_SIGNS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _ASCII = {"d": ((48, 57),), "w": ((48, 57), (65, 90), (95, 95), (97, 122)), "s": ((9, 13), (32, 32))}
 _SPACES = (
     *_ASCII["s"],
@@ -123,8 +123,7 @@ class _Reader:
         if not found:
             return node
         self.at = found.end()
-        simple, least, comma, most = found.groups()
-        bounds = _SIMPLE[simple] if simple else (int(least), int(most) if most else None if comma else int(least))
+        bounds = counts(found)
         if bounds[1] is not None and bounds[1] < bounds[0]:
             raise UnsupportedPattern("its counts are out of order")
         return repeat(node, *bounds)
@@ -165,6 +164,12 @@ class _Reader:
         if letter not in _CONTROLS or (letter == "0" and self.pattern[self.at : self.at + 1].isdigit()):
             raise UnsupportedPattern(f"it uses \\{letter}")
         return ranges.of(_CONTROLS[letter])
+
+
+def counts(quantifier: re.Match[str]) -> tuple[int, int | None]:
+    """The bounds in a match whose groups are a sign, or else the least count, a comma and the most."""
+    sign, least, comma, most = quantifier.groups()
+    return _SIGNS[sign] if sign else (int(least), int(most) if most else None if comma else int(least))
 
 
 def _is_single(members: Ranges) -> bool:

@@ -5,11 +5,14 @@ that follows it can always finish.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
 from msgspec import Struct
 
 from . import ranges
 from .ranges import Ranges
+
+Controls = Literal["none", "foreign", "any"]
 
 MOST_REPEATS = 2**31 - 1
 """No engine counts higher, and no output is that long."""
@@ -108,8 +111,8 @@ class Scan(Node, frozen=True):
 
     text: Node
     exits: tuple[tuple[Node, Node], ...]
-    free: bool
-    """Whether control tokens that the format does not use may stand in the text."""
+    controls: Controls
+    """The control tokens that may stand in the text: none, those that no marker uses, or any that start no exit."""
 
 
 class Grammar(Struct, frozen=True):
@@ -143,6 +146,10 @@ def one_of(characters: str) -> Node:
     return chars(ranges.of(characters))
 
 
+def none_of(characters: str) -> Node:
+    return chars(ranges.inverted(ranges.of(characters)))
+
+
 def seq(*items: Node) -> Node:
     kept = []
     for item in items:
@@ -159,7 +166,13 @@ def choice(items: Iterable[Node]) -> Node:
 
 
 def either(*items: Node) -> Node:
-    return choice(items)
+    found = NEVER
+    for item in items:
+        if item is not NEVER:
+            if found is not NEVER:
+                return choice(items)
+            found = item
+    return found
 
 
 def repeat(item: Node, least: int = 0, most: int | None = None) -> Node:
@@ -186,9 +199,9 @@ def lexeme(body: Node) -> Node:
     return body if body is NEVER or body is EMPTY else Lexeme(body)
 
 
-def scan(text: Node, exits: Iterable[tuple[Node, Node]], *, free: bool = False) -> Node:
+def scan(text: Node, exits: Iterable[tuple[Node, Node]], controls: Controls = "none") -> Node:
     kept = tuple((lead, rest) for lead, rest in exits if lead is not NEVER and rest is not NEVER)
-    return Scan(text, kept, free) if kept and text is not NEVER else NEVER
+    return Scan(text, kept, controls) if kept and text is not NEVER else NEVER
 
 
 def containing(item: Node) -> Node:

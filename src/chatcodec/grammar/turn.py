@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from chatcodec.formats.opening import Opening
-from chatcodec.formats.records import Block, Format
+from chatcodec.formats.records import Block, Format, markers_in
 
 from .automata import meet
 from .calls import CallGrammar
@@ -14,7 +14,23 @@ from .derivative import after
 from .heads import BLANK, Start, Stem, head, loose, starts_of, stem
 from .notation import GAP
 from .plans import TooLarge
-from .tree import ANYTHING, EMPTY, NEVER, Marker, Node, Ref, Seq, choice, containing, either, optional, rule, scan, seq
+from .tree import (
+    ANYTHING,
+    EMPTY,
+    NEVER,
+    Marker,
+    Node,
+    Ref,
+    Seq,
+    Text,
+    choice,
+    containing,
+    either,
+    optional,
+    rule,
+    scan,
+    seq,
+)
 
 Exits = list[tuple[Node, Node]]
 
@@ -68,9 +84,9 @@ def free_turn(
         assert calls
         (anchored if start.anchored else anywhere).extend(_exits(start, calls))
     after_marker = Ref("answer") if text.anchored else in_content
-    exits = [(EMPTY, EMPTY), *_merged(anywhere)]
+    exits = [(EMPTY, EMPTY), *_merged(anywhere), *((Marker(stop), EMPTY) for stop in _inner_stops(format))]
     for literals, target in (
-        ((*content.open, *_inner_stops(format)), in_content),
+        (content.open, in_content),
         (content.close, between),
         (reasoning.close if reasoning else (), after_marker),
     ):
@@ -78,9 +94,9 @@ def free_turn(
     first = _merged(anchored)
     thought = _reasoning(reasoning, between) if reasoning else NEVER
     thinking = [(Marker(literal.strip()), thought) for literal in reasoning.open] if reasoning else []
-    rules["content"] = scan(text.in_content, exits, free=True)
-    rules["answer"] = either(scan(GAP, first), scan(text.after_marker, exits, free=True))
-    rules["between"] = either(scan(GAP, first + thinking), scan(text.between_blocks, exits, free=True))
+    rules["content"] = scan(text.in_content, exits, controls="foreign")
+    rules["answer"] = either(scan(GAP, first), scan(text.after_marker, exits, controls="foreign"))
+    rules["between"] = either(scan(GAP, first + thinking), scan(text.between_blocks, exits, controls="foreign"))
     if opening.place == "reasoning":
         return thought, between
     if opening.place == "content":
@@ -94,7 +110,9 @@ def _markers(literals: Iterable[str]) -> Node:
 
 def _reasoning(block: Block, then: Node) -> Node:
     """It must close: the parser takes a call inside reasoning that never does for a call, and none is checked there."""
-    return rule("reasoning", scan(_before(block.close), [(Marker(c.strip()), then) for c in block.close], free=True))
+    return rule(
+        "reasoning", scan(_before(block.close), [(Marker(c.strip()), then) for c in block.close], controls="any")
+    )
 
 
 @lru_cache(maxsize=256)
@@ -102,23 +120,28 @@ def _before(literals: tuple[str, ...]) -> Node:
     return meet([ANYTHING], [containing(choice(map(loose, literals)))])
 
 
+@lru_cache(maxsize=256)
 def _inner_stops(format: Format) -> list[str]:
-    """The stops that also start a longer literal. Their tokens cannot end the grammar, so it must know them."""
-    return [stop for stop in format.stops if any(start.opener.startswith(stop) for start in starts_of(format))]
+    """The stops that start with a marker of other literals too. Its token cannot end the output, so these are rules."""
+    literals = "\0".join(format.literals())
+    return [stop for stop in format.stops if any(marker in literals for marker in markers_in(stop)[:1])]
 
 
 @lru_cache(maxsize=64)
 def _free_text(format: Format, names: tuple[str, ...] | None) -> FreeText:
     reasoning, content = format.reasoning or Block(), format.content
-    literals = (*content.open, *content.close, *reasoning.close, *_inner_stops(format))
-    anywhere: dict[Node, Stem] = {}
+    literals = (*content.open, *content.close, *reasoning.close)
+    anywhere = {seq(loose(stop), ANYTHING): stem(stop) for stop in _inner_stops(format)}
     anchored: dict[Node, Stem] = {}
     for start in starts_of(format):
         texts, found = head(start, names)
         (anchored if start.anchored else anywhere)[texts] = found
         if start.is_shared:
             anchored[seq(loose(start.opener), ANYTHING)] = stem(start.opener)
-    inline = [containing(choice(map(loose, literals))), seq(ANYTHING, choice(anywhere))]
+    # The parser takes an output that ends inside an opener, past its first marker, for a cut call.
+    openers = dict.fromkeys(start.commitment for start in starts_of(format))
+    cut = choice(Text(text[:size]) for text in openers for size in range(len(text)) if markers_in(text[:size]))
+    inline = [containing(choice(map(loose, literals))), seq(ANYTHING, either(*anywhere, cut))]
     first = [*inline, seq(BLANK, choice(anchored))]
     thinking = seq(BLANK, choice(map(loose, reasoning.open)), ANYTHING)
     in_content, after_marker, between = (meet([ANYTHING], drop) for drop in (inline, first, [*first, thinking]))
@@ -129,7 +152,8 @@ def _free_text(format: Format, names: tuple[str, ...] | None) -> FreeText:
 def _exits(start: Start, calls: CallGrammar) -> Exits:
     pattern = start.pattern
     if start.commitment:
-        return [(Marker(start.commitment), after(calls.starting(start.section, pattern), start.commitment))]
+        rest = after(calls.starting(start.section, pattern), start.commitment)
+        return [(Marker(start.commitment), rest)]
     section, size = calls.syntax.sections[start.section], start.lead_size
     opening = section.items if isinstance(section, Seq) else (section,)
     filled = (pattern.filled(pattern.pieces, name, node) for name, node in calls.tools_for(pattern).items())

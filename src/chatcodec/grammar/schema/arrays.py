@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ..notation import NOTHING, Value
 from ..plans import MOST_TRACKED, Edges, explore, graph
 from ..tree import EMPTY, NEVER, Node, optional, repeat, rule, seq
+from .document import TOO_LARGE
 from .keywords import Sub
 from .objects import arranged
 from .shape import Shape
@@ -92,7 +93,7 @@ def _containing(values: "Values", shape: Shape, positions: list[list[Sub]]) -> N
     fewest = 1 if fewest is None else fewest
     last, enough = max(least, most or 0, len(positions)), max(fewest, at_most or 0)
     if last * (enough + 1) > _MOST_COUNTED:
-        document.cannot_enforce(owner, "contains", "it makes too large a grammar")
+        document.cannot_enforce(owner, "contains", TOO_LARGE)
         return None
     wanted = owner.inside(owner.schema["contains"], ".contains")
     unwanted = [] if at_most is None else [owner.inside(values.expander.negator.opposite(wanted.schema), ".contains")]

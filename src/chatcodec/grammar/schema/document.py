@@ -1,28 +1,38 @@
 """One schema as a whole: where its `$ref`s lead, what it may cost, and what could not be enforced."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 from chatcodec.errors import LimitError, RequestError
 from chatcodec.limits import Limits
 
+from ..automata import METER
 from .keywords import Sub
+
+TOO_LARGE = "it makes too large a grammar"
 
 
 class Budget:
-    """The work that one request's schemas may take."""
+    """The work that one request's schemas may take. While it is entered, automata count against it too."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.left = limits.schema_nodes
+
+    def __enter__(self) -> Self:
+        self._token = METER.set(lambda work: self.spend(work, "the request"))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        METER.reset(self._token)
 
     def spend(self, work: int, path: str) -> None:
         self.left -= work
         if self.left < 0:
             raise LimitError(
                 f"{path}: the schemas expand to more than {self.limits.schema_nodes:,} parts; "
-                "simplify their `$ref`s and alternatives, or raise Limits.schema_nodes"
+                "simplify their `$ref`s, patterns and alternatives, or raise Limits.schema_nodes"
             )
 
 

@@ -1,13 +1,14 @@
 """The decimal spellings of the numbers between two bounds, and of the multiples of a step."""
 
 import math
+from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache, reduce
 
 from ..automata import meet
 from ..plans import Edges, TooLarge, explore, graph
 from ..tree import EMPTY, NEVER, Node, Text, choice, either, literal, one_of, optional, repeat, rule, seq, span
-from .document import Document
+from .document import TOO_LARGE, Document
 from .keywords import NUMBERS
 from .shape import Shape
 
@@ -47,14 +48,12 @@ def numbers(shape: Shape, document: Document) -> tuple[Node, Node]:
     document.budget.spend(20 * len(stretches), document.root.path)
     if steps:
         step = reduce(_common_multiple, steps if fractional else [*steps, Fraction(1)])
-        try:
+        with suppress(TooLarge):
             if whole:
                 document.budget.spend(min(step.numerator, _MOST_MULTIPLES) * len(stretches), document.root.path)
                 node = choice(_multiples(step, *stretch) for stretch in stretches)
                 return node, node if step.denominator == 1 else NEVER
-        except TooLarge:
-            document.budget.spend(20_000, document.root.path)
-        document.cannot_enforce(shape.said["multipleOf"][0], "multipleOf", "it makes too large a grammar")
+        document.cannot_enforce(shape.said["multipleOf"][0], "multipleOf", TOO_LARGE)
     integers = choice(_between(*stretch, whole, False) for stretch in stretches)
     return choice(_between(*stretch, whole, True) for stretch in stretches) if fractional else integers, integers
 

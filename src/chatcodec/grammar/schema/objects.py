@@ -7,6 +7,7 @@ from ..automata import admits
 from ..notation import NOTHING, Layout, Value
 from ..plans import MOST_REQUIRED, MOST_TRACKED, TooLarge, graph, in_any_order, in_order
 from ..tree import NEVER, Node, choice, literal
+from .document import TOO_LARGE
 from .keywords import Sub
 from .shape import Shape
 from .strings import matching, narrowed
@@ -50,7 +51,7 @@ def members(values: "Values", shape: Shape, layout: Layout) -> Node:
         most = None
     if max(least, most or 0) * (len(listed) + 1) > _MOST_COUNTED * 20 or max(least, most or 0) > _MOST_COUNTED:
         for keyword in {"minProperties", "maxProperties"} & said.keys():
-            document.cannot_enforce(said[keyword][0], keyword, "it makes too large a grammar")
+            document.cannot_enforce(said[keyword][0], keyword, TOO_LARGE)
         least, most = 0, None
     return layout.object(arranged(listed, extra, layout.separator, least, most, layout.any_order))
 

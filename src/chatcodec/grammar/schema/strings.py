@@ -4,8 +4,8 @@ from ..analysis import lengths
 from ..automata import admits, meet
 from ..plans import TooLarge
 from ..regex import UnsupportedPattern, from_pattern
-from ..tree import ANY, ANYTHING, NEVER, Chars, Graph, Meet, Node, Repeat, choice, literal, repeat
-from .document import Document
+from ..tree import ANY, ANYTHING, NEVER, Chars, Node, Repeat, choice, literal, repeat
+from .document import TOO_LARGE, Document
 from .keywords import Sub
 from .shape import Shape
 
@@ -46,7 +46,6 @@ FORMATS = {
     "uri-reference": rf"{_URI}|(?:/?[\w.~-]+{_URI_PATH}|/)?{_URI_TAIL}",
     "json-pointer": "(?:/(?:[^/~]|~[01])*)*",
 }
-_TOO_LARGE = "it makes too large a grammar"
 
 
 def strings(shape: Shape, document: Document) -> Node:
@@ -58,11 +57,10 @@ def strings(shape: Shape, document: Document) -> Node:
         texts = [text for text in texts if len(text) >= least and (most is None or len(text) <= most)]
         for wanted, languages in ((True, keep), (False, drop)):
             for sub, keyword, language in languages:
-                document.budget.spend(len(texts) * 10, sub.path)
                 try:
                     texts = [text for text in texts if admits(language, text) == wanted]
                 except TooLarge:
-                    document.cannot_enforce(sub, keyword, _TOO_LARGE)
+                    document.cannot_enforce(sub, keyword, TOO_LARGE)
         return choice(map(literal, texts))
     if refused:
         drop.append((shape.denied["enum"][0], "not", choice(map(literal, sorted(refused)))))
@@ -88,29 +86,20 @@ def strings(shape: Shape, document: Document) -> Node:
 def narrowed(node: Node, keep: list[Node], drop: list[Node], document: Document, sub: Sub, keyword: str) -> Node:
     """The node, cut down as a keyword asks; or as it is, with a note."""
     try:
-        result = meet([node, *keep], drop)
+        return meet([node, *keep], drop)
     except TooLarge:
-        document.budget.spend(20_000, sub.path)
-        document.cannot_enforce(sub, keyword, _TOO_LARGE)
+        document.cannot_enforce(sub, keyword, TOO_LARGE)
         return node
-    document.budget.spend(_size(result), sub.path)
-    return result
 
 
 def matching(pattern: str, document: Document, sub: Sub, keyword: str, wide: bool = False) -> Node | None:
     """The texts that a pattern finds a match in; or None, with a note."""
+    document.budget.spend(len(pattern) // 4, sub.path)
     try:
-        node = from_pattern(pattern, wide)
+        return from_pattern(pattern, wide)
     except (UnsupportedPattern, TooLarge) as error:
-        document.budget.spend(20_000 if isinstance(error, TooLarge) else 1, sub.path)
-        document.cannot_enforce(sub, keyword, str(error) or _TOO_LARGE)
+        document.cannot_enforce(sub, keyword, str(error) or TOO_LARGE)
         return None
-    document.budget.spend(len(pattern) // 10 + _size(node), sub.path)
-    return node
-
-
-def _size(node: Node) -> int:
-    return len(node.graph.plan.states) if isinstance(node, Meet) and isinstance(node.graph, Graph) else 0
 
 
 def _languages(said: dict[str, tuple[Sub, ...]], document: Document, wide: bool) -> list[tuple[Sub, str, Node]]:

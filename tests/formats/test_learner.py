@@ -229,3 +229,7 @@ def test_reasoning_that_is_never_shown_is_guessed(prompt, turn):
 def test_any_template_gives_a_valid_format(text):
     format = learn(Plain(text))
     assert format.from_json(format.to_json()) == format
+
+
+def test_a_control_token_at_the_end_of_the_prompt_is_not_reasoning():
+    assert learn(Plain(template("", turn="CONTENT <|end|>", prompt="<|audio|>"))).reasoning is None

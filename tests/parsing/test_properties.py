@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 
 import pytest
 from families import FORMATS, VARIANTS
@@ -108,3 +109,27 @@ def test_messages_and_deltas_are_the_sdks_types(format, partial_calls):
     deltas = fed(parser, turn(format, "Hm.", "", SIMPLE))
     assert sum(len(ChoiceDelta.model_validate(delta).tool_calls or ()) for delta in deltas) >= len(SIMPLE)
     assert len(ChatCompletionMessage.model_validate(parser.message).tool_calls) == len(SIMPLE)
+
+
+def steps(action):
+    """How many functions the action calls, which unlike its time is the same in every run."""
+    events = []
+    sys.setprofile(lambda *_: events.append(None))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return len(events)
+
+
+@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
+def test_work_grows_linearly_on_awkward_output(format):
+    call = written(format, [("save", {"text": "@"})])
+    start = call[: call.index("@")]
+    for first, repeated in [("", start), ("", call), (start, "<\"'])}"), (format.reasoning.open[0], call), ("a", "\n")]:
+
+        def work(length, first=first, repeated=repeated):
+            output = first + repeated * (length // len(repeated))
+            return steps(lambda: fed(stream(format), [output[at : at + 4] for at in range(0, len(output), 4)]))
+
+        assert work(6000) < 5.5 * work(1500)

@@ -9,6 +9,7 @@ from chatcodec.formats.units import after, before, cut, leading_space, shared, s
 ONE_CALL = [(NAMES[0], {KEYS[0]: VALUES[0]})]
 
 _SPLIT_ON = re.compile(r"""split\(\s*(?:'([^'\s]{3,40})'|"([^"\s]{3,40})")""")
+_CLOSING_TAG = re.compile(r"\W/[\w:]+\W")
 _HTML_TAG = re.compile(r"</?\w>")
 
 
@@ -125,14 +126,13 @@ class Layout:
         return lead_in
 
     def _learn_reasoning(self) -> None:
-        pair = self._around_reasoning() or self._beside_calls()
-        if pair is None:
-            guesses = (guess() for guess in (self._in_prompts, self._always_closed, self._stripped))
-            between_turns = markers_in(self._user_end + self._onward)
-            pair = next((pair for pair in guesses if pair and pair[0].strip() not in between_turns), None)
-            self.guessed = pair is not None
-        if pair and all(map(str.strip, pair)):
-            self.reasoning = Block(open=(pair[0],), close=(pair[1],))
+        between_turns = markers_in(self._user_end + self._onward)
+        shown = (self._around_reasoning, self._beside_calls)
+        for find in (*shown, self._in_prompts, self._always_closed, self._stripped):
+            opener, closer = find() or ("", "")
+            if opener.strip() and closer.strip() and (find in shown or opener.strip() not in between_turns):
+                self.reasoning, self.guessed = Block(open=(opener,), close=(closer,)), find not in shown
+                return
 
     def _opener(self, text: str) -> str:
         """What comes before the reasoning. If every turn has it, it was taken for the end of the header."""
@@ -195,8 +195,9 @@ class Layout:
         opener = on or usual
         if opener and "/" not in _first_word(opener):
             closer = _slashed(_first_word(opener))
-            shown = after(opener, plain) is not None
-            if closer not in ending and (closer in self._probes.source or (markers_in(closer) and not shown)):
+            # A control token such as `<|audio|>` may open anything. Only a tag that no answer has is taken on trust.
+            likely = _CLOSING_TAG.fullmatch(closer) and after(opener, plain) is None
+            if closer not in ending and (closer in self._probes.source or likely):
                 return _first_word(opener), closer
         # An empty block before the calls, which the answer does not have.
         empty = solid(_start(self.body(self._called)))[:3]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from chatcodec.errors import TemplateError
+from chatcodec.formats.records import type_of
 
 ASK, ASK_AGAIN, CONTENT, REASONING, RESULT = "Uqxask", "Uqxagain", "Cqxanswer", "Rqxthought", "Tqxresult"
 NAMES = ("fqxone", "fqxtwo")
@@ -16,7 +17,6 @@ SENTINELS = re.compile("|".join((ASK_AGAIN, CONTENT, REASONING, *NAMES, *IDS, *K
 Call = tuple[str, dict[str, Any]]
 """A tool's name, and arguments."""
 
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 # What a template writes after a probe is a few lines. More than this is no turn, and would only cost time.
 _LONGEST_TURN = 8000
 
@@ -42,7 +42,7 @@ class Prober(Protocol):
 
 def schema_of(value: Any) -> dict[str, Any]:
     """A schema of the kind that any template can list."""
-    schema: dict[str, Any] = {"type": _TYPES.get(type(value), "string"), "description": "A value."}
+    schema: dict[str, Any] = {"type": "string" if value is None else type_of(value), "description": "A value."}
     if isinstance(value, dict):
         schema |= {"properties": {key: schema_of(member) for key, member in value.items()}, "required": list(value)}
     elif isinstance(value, list):

@@ -6,10 +6,9 @@ from itertools import groupby
 from typing import Any
 
 from chatcodec.errors import RequestError
-from chatcodec.formats.records import Calls, Format, Pairs, split
+from chatcodec.formats.records import Calls, Format, Pairs, split, type_of
 from chatcodec.records import PromptPart
 
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
 
 
@@ -67,7 +66,7 @@ def _pairs(pairs: Pairs, members: Iterable[tuple[str, Any]]) -> Iterator[PromptP
     def pair(key: str, value: Any) -> Iterator[PromptPart]:
         key = key.translate(_ENTITIES) if pairs.escaped_keys else key
         slots = {"key": _input(key), "value": list(_value(pairs, value))}
-        return _filled(pairs.pattern(_TYPES.get(type(value), "null")), slots)
+        return _filled(pairs.pattern(type_of(value)), slots)
 
     return _joined(pairs.separator, (pair(key, value) for key, value in members))
 

@@ -6,9 +6,9 @@ This only tells types apart and never refuses a value, so a schema that makes no
 from typing import Any
 from urllib.parse import unquote
 
+from chatcodec.formats.records import type_of
 from chatcodec.parsing.values import literal
 
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
 _INITIALS = {'"': "string", "t": "boolean", "f": "boolean", "n": "null", "[": "array", "{": "object"}
 _ALIASES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
@@ -59,7 +59,7 @@ def _stated(node: dict[str, Any]) -> list[str]:
         types = [_ALIASES.get(name, name) for name in _listed(node["type"]) if isinstance(name, str)]
     elif "enum" in node or "const" in node:
         values = _listed(node["enum"]) if "enum" in node else [node["const"]]
-        types = [_TYPES.get(type(value), "null") for value in values]
+        types = list(map(type_of, values))
     else:
         types = [implied for keyword, implied in _IMPLIED.items() if keyword in node]
     return [*types, "null"] if types and node.get("nullable") is True else types

@@ -77,7 +77,7 @@ class Start:
         self.section = Literal(section)
         self.shapes = shapes
         self.plain = is_plain(opener)
-        self.first = "".join(_first_atoms([opener])) or ("{" if shapes[0].body == "object" else "")
+        self.first = "".join(_first_atoms([section or opener])) or ("{" if shapes[0].body == "object" else "")
         self.anchored = calls.is_anchored(opener) or not self.first
         self.telling = markers_in(opener) not in ([], [opener.strip()])
         """The opener is more than a marker that prose might mention, so what follows it is meant as a call."""

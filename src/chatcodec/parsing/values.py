@@ -31,8 +31,10 @@ _STRING_RUNS = {
 _PYTHON_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|U(000[0-9a-fA-F]{5}|0010[0-9a-fA-F]{4})|('))").match
 _UNFINISHED_ESCAPE = re.compile(r"\\(?:[xuU][0-9a-fA-F]{0,7})?\Z").match
 _LEAVES_STRING = {
-    quote: re.compile(rf"""(?!(?:[^"{quote}\\\x00-\x1f]++|{_ESCAPE})*+\Z)""").match for quote in _STRING_RUNS
+    quote: re.compile(rf"""(?![^"{quote}\\\x00-\x1f]*+(?:\Z|(?:{_ESCAPE}[^"{quote}\\\x00-\x1f]*+)++\Z))""").match
+    for quote in _STRING_RUNS
 }
+"""Gives None for a chunk that can go out as the inside of a JSON string as it is."""
 _TRAILING = re.compile(r"trailing characters \(byte (\d+)\)").search
 _SHALLOW = 5
 

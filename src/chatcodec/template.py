@@ -119,7 +119,8 @@ class ChatTemplate:
             "limits": self.limits,
             "end_tokens": self.end_tokens,
         }
-        return partial(type(self), tokenizer=tokenizer, **settings | self.special_tokens), (self.sources,)
+        settings |= self.special_tokens
+        return partial(type(self), tokenizer=tokenizer, **settings), (self.sources,)
 
     @property
     def format(self) -> Format:
@@ -156,7 +157,8 @@ class ChatTemplate:
             named: Json = {"tools": tools, "documents": documents, "add_generation_prompt": add_generation_prompt}
             named |= {"continue_final_message": continue_final_message}
             given = {key: value for key, value in named.items() if value}
-            return self.render(**_render_arguments(messages) | given | template_kwargs | {"now": now})
+            arguments: Json = _render_arguments(messages) | given | template_kwargs | {"now": now}
+            return self.render(**arguments)
         variables = template_kwargs
         if variables or tools is not None or documents is not None:
             refuse_template(variables)

@@ -47,11 +47,8 @@ def _borrowed(name: str) -> Callable[..., Any]:
         options = (*args, *kwargs.values())
         if name in _WIDENING:
             run.allow(_WIDENING[name] * sum(abs(option) for option in options if isinstance(option, int)))
-            return (
-                (run.weigh(row) for row in rows)
-                if isinstance(rows := function(value, *args, **kwargs), Iterator)
-                else rows
-            )
+            rows = function(*first, value, *args, **kwargs)
+            return (run.weigh(row) for row in rows) if isinstance(rows, Iterator) else rows
         if name in ("wordwrap", "urlize"):
             run.allow(len(value) * (1 + sum(len(option) for option in options if isinstance(option, str))))
         if name == "sum":  # Summing lists takes quadratic time.

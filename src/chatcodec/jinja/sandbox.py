@@ -215,7 +215,7 @@ def _call_text_method(run: Run, text: str, name: str, args: Sequence[Any], kwarg
         run.allow(text.count("\t") * max((8, *args, *kwargs.values())))
         return spans.recased(text, lambda plain: plain.expandtabs(*args, **kwargs))
     if name == "format_map":
-        args, kwargs = (), args[0]
+        kwargs, args = args[0], []
     return strings.braces(run, text, partial(_format_field, args, kwargs, count()))
 
 

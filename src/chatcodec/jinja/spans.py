@@ -72,8 +72,17 @@ class SafeMixed(Markup):
     __slots__ = ("leaves",)
     leaves: tuple[str, ...]
 
+    def __init__(self, text: str) -> None:
+        self.leaves = leaves(text) if isinstance(text, Text) else (str.__str__(self),)
+
     def __str__(self) -> str:
         return join(self.leaves)
+
+    def __repr__(self) -> str:
+        return f"Markup({str.__repr__(self)})"
+
+    def __getitem__(self, key: SupportsIndex | slice) -> Any:
+        return safe(str(self)[key])
 
     def __add__(self, other: Any) -> Any:
         return add((self, other)) if isinstance(other, str) else NotImplemented
@@ -132,11 +141,7 @@ _PLAIN, _OWN = {str, Markup}, {Own}
 def safe(text: str) -> Markup:
     if isinstance(text, Markup):
         return text
-    if not isinstance(text, Text):
-        return Markup(text)
-    marked = SafeMixed(text)
-    marked.leaves = leaves(text)
-    return marked
+    return SafeMixed(text) if isinstance(text, Text) else Markup(text)
 
 
 def escaped(text: str) -> Markup:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, pairwise
 from string import Formatter
 from typing import Any
 
@@ -32,20 +33,19 @@ def join(run: Run, separator: str, items: Iterable[str]) -> str:
 
 
 def replace(run: Run, text: str, old: str, new: str, count: int = -1) -> str:
-    if type(text) is str and type(new) is str:
-        run.allow(len(text) + (text.count(old) * len(new) if len(new) > len(old) else 0))
-        return text.replace(old, new, count)
+    """What replaces input is input, even if the template wrote it: else a request could steer a control token in."""
     if isinstance(text, Markup):
         return spans.safe(replace(run, str(text), old, str(spans.escaped(new)), count))
-    if old != "":
-        return join(run, new if type(new) is not Markup else str(new), split(text, old, count))
-    gaps = len(text) + 1 if count < 0 else min(count, len(text) + 1)
-    return join(run, new, ["", *text[: gaps - 1], text[gaps - 1 :]]) if gaps else text
-
-
-def split(text: str, separator: str, count: int) -> list[str]:
-    found = str.split(text, separator, count)
-    return spans.locate(text, found, len(separator)) if isinstance(text, Text) else found
+    run.allow(len(text) + (text.count(old) * len(new) if len(new) > len(old) else 0))
+    result = str.replace(text, old, new, count)
+    if type(text) is not spans.Mixed and (type(text) is not spans.Own or type(new) is spans.Own):
+        return spans.like(text, result)
+    matches = islice(re.finditer(re.escape(old), text), None if count < 0 else count)
+    pieces = spans.cut(text, pairwise([0, *(edge for match in matches for edge in match.span()), len(text)]))
+    for at in range(1, len(pieces), 2):
+        inputs = [leaf for leaf in spans.leaves(pieces[at]) if type(leaf) is not spans.Own]
+        pieces[at] = spans.like(inputs[0], str.__str__(new)) if inputs else str(new)
+    return spans.join(pieces)
 
 
 def padded(run: Run, text: str, name: str, args: Sequence[Any]) -> str:

@@ -58,6 +58,8 @@ class Survey:
         self.changing: set[str] = set()
         """The namespace attributes that are assigned."""
         self.literals: set[str] = set()
+        self.roles: set[str] = set()
+        """The literals that something called a role is compared with."""
         for node in walk(tree):
             if type(node) is nodes.Name:
                 if node.ctx == "load":
@@ -68,8 +70,16 @@ class Survey:
                 self.literals.add(node.value)
             elif type(node) is nodes.Getattr:
                 self.attributes.add(node.attr)
+            elif type(node) is nodes.Compare:
+                self._compared(node)
             elif type(node) is nodes.NSRef:
                 self.changing.add(node.attr)
             elif type(node) is nodes.Macro:
                 self.bindings[node.name] += 1
                 self.macros[node.name] = node
+
+    def _compared(self, comparison: nodes.Compare) -> None:
+        inside = list(walk(comparison))
+        texts = {node.value for node in inside if type(node) is nodes.Const and isinstance(node.value, str)}
+        if "role" in texts or any("role" in getattr(node, "attr", getattr(node, "name", "")) for node in inside):
+            self.roles |= texts - {"role"}

@@ -21,7 +21,7 @@ from chatcodec.request.fields import Request
 from chatcodec.request.probing import Prober
 from chatcodec.request.reading import check_nesting
 from chatcodec.request.reasoning import InlineReasoning
-from chatcodec.request.samples import TOOLS, call, calling, result, say
+from chatcodec.request.samples import TOOLS, call, calling, is_whole, lists_tools, result, say
 from chatcodec.request.spelling import link_results, spell
 from chatcodec.request.structure import Arranger, letter
 from chatcodec.request.tools import as_record, hand_over, read_tools
@@ -68,10 +68,12 @@ class Adapter:
     def arranger(self, with_tools: bool) -> Arranger:
         """Templates often take another path when there are tools, so each path is probed."""
         if with_tools not in self._arrangers:
-            prober, dialect, tools = self.prober, self.dialect, TOOLS if with_tools else None
+            prober, dialect = self.prober, self.dialect
+            tools = TOOLS if with_tools and dialect.tools_key else None
 
             def passes(probe: list[Json], arranger: Arranger) -> bool:
-                return prober.shows(probe, tools=tools, arrange=lambda turns: arranger.arrange(turns, Notes()))
+                text = prober.attempt(probe, tools=tools, arrange=lambda turns: arranger.arrange(turns, Notes()))
+                return is_whole(text, probe) and (not tools or lists_tools(text or ""))
 
             given = [] if dialect.result_role else [structure.RESULTS_AS_TEXT]
             loop = [_ASK, calling(call(1)), result(1) | {"tool_call_id": "zqother00", "name": "zq_other"}]
@@ -113,7 +115,8 @@ class Adapter:
         calls as calls is used, and at 2 tools, calls and results are plain text.
         """
         dialect, messages = self.dialect, plain(request.messages)
-        shape = self._read(messages, tagged, bool(request.continued), notes)
+        listed = bool(toolkit and dialect.tools_key and caution < 2)
+        shape = self._read(messages, tagged, bool(request.continued), listed, notes)
         if shape.strip("sua"):
             link_results(dialect, messages, notes)
         variables = {
@@ -121,7 +124,6 @@ class Adapter:
             **variables,
             "add_generation_prompt": request.add_generation_prompt,
         }
-        listed = bool(toolkit and dialect.tools_key and caution < 2)
         if toolkit or request.documents or system_note or dialect.needs_system:
             extras = self._stand_ins(toolkit, listed, request.documents, variables, notes)
             if any(extras) or system_note or (dialect.needs_system and shape[0] != "s"):
@@ -143,9 +145,9 @@ class Adapter:
         variables["messages"] = messages
         return variables
 
-    def _read(self, messages: list[Any], tagged: Container[int], continued: bool, notes: Notes) -> str:
+    def _read(self, messages: list[Any], tagged: Container[int], continued: bool, listed: bool, notes: Notes) -> str:
         """Check each message and settle where its reasoning goes. Returns the conversation's shape."""
-        read, inline = self.prober.reader.read, self.inline
+        read, inline = self.prober.readers[listed].read, self.inline
         letters, unplaced = [], []
         for at, message in enumerate(messages):
             try:

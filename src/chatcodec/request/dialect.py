@@ -15,8 +15,6 @@ class Dialect:
     """The roles that count as the template's own text, each with that span."""
     developer: bool = False
     """It has a `developer` role of its own."""
-    any_role: bool = True
-    """It shows a role that it does not name."""
     needs_system: bool = False
     fillers: Json = field(default_factory=dict)
     """Variables that it cannot do without, with a value for each."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import product
 from time import thread_time
 from typing import Any
@@ -14,8 +14,8 @@ from chatcodec.jinja.spans import Own
 from chatcodec.request import thinking
 from chatcodec.request.dialect import ABSENT, STANDARD_ROLES, Dialect, Notes
 from chatcodec.request.exact import message_list
-from chatcodec.request.reading import MEDIUM, Reader
-from chatcodec.request.samples import TOOLS, call, calling, is_whole, result, say, text_parts
+from chatcodec.request.reading import CALLING, MEDIUM, Reader
+from chatcodec.request.samples import TOOLS, call, calling, is_whole, lists_tools, result, say, text_parts
 from chatcodec.request.spelling import link_results, spell
 from chatcodec.request.tools import hand_over
 from chatcodec.request.typed import Json
@@ -40,10 +40,13 @@ class Prober:
         self._seconds = 0.0
         survey = program.survey
         self.words = survey.literals | survey.attributes
-        named = (role for role in survey.literals if re.fullmatch(r"[A-Za-z][\w -]{0,30}", role))
-        self.dialect = Dialect(roles={role: Own(role) for role in (*named, *STANDARD_ROLES)})
+        self.dialect = Dialect(roles={role: Own(role) for role in (*survey.roles, *STANDARD_ROLES)})
+        self._shows_role = cache(self._try_role)
         self._shows_part = lru_cache(256)(self._try_part)
-        self.reader = Reader(self.dialect, program.limits, self.shows_part)
+        self.readers = [
+            Reader(self.dialect, program.limits, self.shows_role, partial(self.shows_part, with_tools=with_tools))
+            for with_tools in (False, True)
+        ]
         self._learn_chat()
         self._learn_tools()
         self._learn_calls()
@@ -58,12 +61,14 @@ class Prober:
         add_generation_prompt: bool = False,
         thinking: bool | None = None,
         arrange: Callable[[list[Json]], list[Json]] | None = None,
+        options: Json | None = None,
         **variables: Any,
     ) -> str:
         dialect, notes, turns = self.dialect, Notes(), message_list(messages)
         variables = {
             **self.blank_variables(),
             **self.options,
+            **(options or {}),
             **variables,
             "add_generation_prompt": add_generation_prompt,
         }
@@ -72,7 +77,7 @@ class Prober:
         elif thinking is False and dialect.mute:
             turns.insert(0, say("system", dialect.mute))
         for at, message in enumerate(turns):
-            self.reader.read(message, at, notes)
+            self.readers[False].read(message, at, notes)
         link_results(dialect, turns, notes)
         turns = arrange(turns) if arrange else turns
         if dialect.needs_system and turns[0]["role"] != "system":
@@ -131,11 +136,9 @@ class Prober:
         self._learn_content("user", lambda content: [say("user", content)])
         self._learn_content("assistant", lambda content: [_ASK, say("assistant", content), _CHAT[2]])
         self._learn_content("system", lambda content: [say("system", content), _ASK])
-        dialect.developer &= self._learn_content("developer", lambda content: [say("developer", content), _ASK])
+        if dialect.developer:
+            dialect.developer = self._learn_content("developer", lambda content: [say("developer", content), _ASK])
         self._settle(lambda: self.shows([say("user", ""), say("assistant", ""), _ASK]), blank=("", " ", "..."))
-        dialect.any_role = self.shows([*_CHAT[:2], say("narrator", "Zq4"), _CHAT[2]]) or self.shows(
-            [say("narrator", "Zq4")]
-        )
 
     def _find_missing_variables(self) -> None:
         """Firefunction, for one, fails without `datetime` and `functions`."""
@@ -164,34 +167,48 @@ class Prober:
             dialect.wrapped |= {role}
         return as_string or as_one_part
 
-    def shows_part(self, role: str, kind: str) -> bool:
-        return (kind in MEDIUM or kind in self.words) and role in self.dialect.roles and self._shows_part(role, kind)
+    def shows_role(self, role: str) -> bool:
+        return self._shows_role(role if role in self.words else "narrator")
 
-    def _try_part(self, role: str, kind: str) -> bool:
-        def prompt(*kinds: str) -> str | None:
-            parts = [{"type": k, k: {"url": "Zp"} if k.endswith("_url") else "Zp"} for k in kinds]
+    def _try_role(self, role: str) -> bool:
+        def renamed(turns: list[Json]) -> list[Json]:
+            return [turn | {"role": role} if turn.get("content") == "Zq4" else turn for turn in turns]
 
+        turn = say("user", "Zq4")
+        return any(self.shows(each, arrange=renamed) for each in ([*_CHAT[:2], turn], [_ASK, turn], [turn, _ASK]))
+
+    def shows_part(self, role: str, kind: str, with_tools: bool = False) -> bool:
+        """`role` is CALLING for an assistant turn that has calls."""
+        if kind == "text" and not with_tools and role != CALLING:
+            return role in self.dialect.parts
+        is_known = kind == "text" or kind in MEDIUM or kind in self.words
+        return is_known and (role in self.dialect.roles or role == CALLING) and self._shows_part(role, kind, with_tools)
+
+    def _try_part(self, role: str, kind: str, with_tools: bool) -> bool:
+        turn = {"tool": result(1), CALLING: _CALL[1]}.get(role, {"role": role}) | {"content": "Zq7"}
+        before = {"user": [], "system": [], "developer": [], "tool": _CALL}.get(role, [_ASK])
+        turns = [*before, turn, *([_ASK] if role in ("system", "developer") else [])]
+
+        def prompt(*parts: Json) -> str | None:
             def insert(turns: list[Json]) -> list[Json]:
-                next(turn for turn in turns if turn.get("content") == "Zq7")["content"] = parts + text_parts("Zq7")
+                turns[len(before)]["content"] = [*parts, *text_parts("Zq7")]
                 return turns
 
-            before = {"user": [], "system": [], "developer": [], "tool": _CALL}.get(role, [_ASK])
-            turn = result(1) | {"content": "Zq7"} if role == "tool" else say(role, "Zq7")
-            text = self.attempt([*before, turn, *([_ASK] if role in ("system", "developer") else [])], arrange=insert)
-            return text if is_whole(text, [say(role, "Zq7")]) else None
+            text = self.attempt(turns, tools=TOOLS if with_tools else None, arrange=insert)
+            return text if is_whole(text, [turn, *(part for part in parts if kind == "text")]) else None
 
-        shown = prompt(kind)
+        if kind == "text":
+            return prompt(*text_parts("Zq8")) is not None
+        shown = prompt({"type": kind, kind: {"url": "Zp"} if kind.endswith("_url") else "Zp"})
         if shown is None or shown == prompt():
             return False
-        if shown != prompt("unheard_of"):
-            return True
         # A template that treats every other part alike shows only the one medium that it names.
-        return MEDIUM.get(kind) == "image" and "image" in shown.lower()
+        return shown != prompt({"type": "unheard_of"}) or (MEDIUM.get(kind) == "image" and "image" in shown.lower())
 
     def _learn_tools(self) -> None:
         def lists() -> bool:
             text = self.attempt([_ASK], tools=TOOLS, add_generation_prompt=True) or ""
-            return all(mark in text for mark in ("Zq1", "zq_tool", "zq_key")) and '\\"zq_key' not in text
+            return "Zq1" in text and lists_tools(text)
 
         survey = self.program.survey
         others = sorted(name for name in survey.variables if re.search("(tool|function)s$", name) and name != "tools")
@@ -204,23 +221,25 @@ class Prober:
     def _learn_calls(self) -> None:
         dialect = self.dialect
 
-        def prompt(**settings: Any) -> str | None:
+        def prompt(turns: list[Json] = _CALL, **settings: Any) -> str | None:
             """How a call is shown under these settings, if it is."""
             before = dict(vars(dialect))
             vars(dialect).update(settings)
-            text = self.attempt(_CALL, tools=TOOLS)
+            text = self.attempt(turns, tools=TOOLS)
             vars(dialect).update(before)
             return text if is_whole(text, _CALL) else None
 
+        def is_alike(empty: Any, turns: list[Json]) -> bool:
+            """Absent content can raise, print as "None" or leave the call out."""
+            usual, text = prompt(turns), prompt(turns, beside_calls=(empty,))
+            return usual is None or (text is not None and len(text) <= len(usual))
+
         empties = ("", ABSENT, None, ())
-        dialect.calls = self._settle(prompt, beside_calls=[(empty,) for empty in empties], arguments=("object", "text"))
+        dialect.calls = self._settle(prompt, beside_calls=[(each,) for each in empties], arguments=("object", "text"))
         if dialect.calls:
+            if dialect.beside_calls == ("",) and is_alike(ABSENT, _CALL) and is_alike(ABSENT, [*_LOOP, *_CHAT[1:]]):
+                dialect.beside_calls = ("", ABSENT)
             usual = prompt() or ""
-            # Null and absent content can print as "None", or leave the call out.
-            alike = (
-                empty for empty in empties[:2] if (text := prompt(beside_calls=(empty,))) and len(text) <= len(usual)
-            )
-            dialect.beside_calls = tuple(dict.fromkeys((*dialect.beside_calls, *alike)))
             if dialect.arguments == "object" and _same_json(prompt(arguments="text"), usual):
                 dialect.arguments = "either"
             self._learn_ids(usual)
@@ -272,7 +291,7 @@ class Prober:
 
     def _head(self, variables: Json, system: str = "") -> str | None:
         first = [say("system", system)] if system else []
-        return self.attempt([*first, _ASK], add_generation_prompt=True, **variables)
+        return self.attempt([*first, _ASK], add_generation_prompt=True, options=variables)
 
 
 def _same_json(one: str | None, other: str) -> bool:

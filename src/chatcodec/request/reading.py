@@ -20,6 +20,7 @@ MEDIA = {
     "video": ("video", "video_url", "input_video"),
 }
 MEDIUM = {spelling: medium for medium, spellings in MEDIA.items() for spelling in spellings}
+CALLING = "assistant with calls"
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _REASONING_PARTS = ("thinking", "reasoning")
 _to_json = json.JSONEncoder(ensure_ascii=False).encode
@@ -45,9 +46,16 @@ def arguments_object(text: str, path: str) -> Json:
 
 
 class Reader:
-    """`shows_part(role, type)` says whether the template shows such a content part."""
+    """`shows_role(role)` and `shows_part(role, type)` ask the template about what is too rare to probe beforehand."""
 
-    def __init__(self, dialect: Dialect, limits: Limits, shows_part: Callable[[str, str], bool]) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        limits: Limits,
+        shows_role: Callable[[str], bool],
+        shows_part: Callable[[str, str], bool],
+    ) -> None:
+        self.shows_role = shows_role
         self.dialect = dialect
         self.limits = limits
         self.shows_part = shows_part
@@ -79,7 +87,7 @@ class Reader:
         elif role == "function" and role not in dialect.roles:
             message["role"] = "tool"
             notes.add("the function role became tool", at)
-        elif role not in dialect.roles and not dialect.any_role:
+        elif role != "developer" and not self.shows_role(role):
             raise RequestError(f"this template has no role {role!r}", f"messages[{at}].role")
 
     def _content(self, message: Json, content: Any, at: int, notes: Notes) -> None:
@@ -99,6 +107,7 @@ class Reader:
 
     def _parts(self, message: Json, content: list[Any], at: int, notes: Notes) -> None:
         role, parts, only_text = message["role"], [], True
+        shown_as = CALLING if message.get("tool_calls") and self.dialect.calls else role
         for place, part in enumerate(content):
             path = f"messages[{at}].content[{place}]"
             if type(part) is str:
@@ -122,9 +131,9 @@ class Reader:
                 notes.add("a thinking part became the reasoning", at)
                 continue
             else:
-                part, only_text = self._other_part(part, kind, role, path, at, notes), False
+                part, only_text = self._other_part(part, kind, shown_as, path, at, notes), False
             parts.append(part)
-        if only_text and not (role in self.dialect.parts and parts and all(part["text"] for part in parts)):
+        if only_text and not (parts and all(part["text"] for part in parts) and self.shows_part(shown_as, "text")):
             message["content"] = "\n".join([part["text"] for part in parts])
             notes.add("text parts were joined", at)
         else:
@@ -140,7 +149,7 @@ class Reader:
                 source = part.get(kind, part.get("url", ""))
                 source = source.get("url", source) if type(source) is dict else source
                 return {"type": spelling, spelling: {"url": source} if spelling.endswith("_url") else source}
-        raise RequestError(f"this template cannot show a part of type {kind!r} in a {role} message", path)
+        raise RequestError(f"this template cannot show a part of type {kind!r} for the role {role}", path)
 
     def _calls(self, message: Json, at: int, notes: Notes) -> None:
         if "function_call" in message and not message.get("tool_calls"):

@@ -7,7 +7,9 @@ from typing import Any
 from chatcodec.request.typed import Json
 
 _MARK = re.compile(r"Zq\w")
-_GARBLE = re.compile(r"""['"]type\\?['"]: ?\\?['"](?:text|think\w*)|\\"zq_key\\"|&#34;|\{'zq_key': 'Zq""")
+_GARBLE = re.compile(
+    r"""['"]type\\?['"]: ?\\?['"](?:text|\w*(?:think|thought|reason|plan))|\\"zq_key\\"|&#34;|\{'zq_key': 'Zq"""
+)
 """Parts or arguments printed as Python, encoded twice, or escaped as HTML."""
 
 
@@ -46,3 +48,8 @@ def is_whole(prompt: str | None, messages: Sequence[Json]) -> bool:
     if prompt is None or not all(mark in prompt for mark in _MARK.findall(str(messages))):
         return False
     return not any("Zq" in prompt[found.start() : found.end() + 80] for found in _GARBLE.finditer(prompt))
+
+
+def lists_tools(prompt: str) -> bool:
+    """Whether `TOOLS` is shown, and not as JSON inside JSON."""
+    return "zq_tool" in prompt and "zq_key" in prompt and '\\"zq_key' not in prompt

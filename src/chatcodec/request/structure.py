@@ -75,8 +75,11 @@ def _results_as_text(messages: list[Json], _format: Format) -> list[Json]:
 
 
 def _text_apart(messages: list[Json], _format: Format) -> list[Json]:
-    (message,) = messages
-    return [say("assistant", message["content"]), message | {"content": ""}]
+    arranged = []
+    for message in messages:
+        is_talking = letter(message) in "CP"
+        arranged += [say("assistant", message["content"]), message | {"content": ""}] if is_talking else [message]
+    return arranged
 
 
 def _in_call_order(messages: list[Json], _format: Format) -> list[Json]:
@@ -134,19 +137,22 @@ RULES = (
     RESULTS_AS_TEXT,
     _rule("results that follow no call became user turns", "(?<![cpCPt])(t+)", [_U, _A, _T], _results_as_text),
     _rule(_APART, "([CP])", [_U, _TALKING, _T], _text_apart),
-    _rule(_APART, "([CP])(?=[^a]*a)", [_U, _TALKING, _T, _A, _U2], _text_apart),
     _rule(_APART, "([CP])", [_U, _TALKING | {"reasoning_content": "Hm."}, _T], _text_before_calls),
+    _rule(_APART, "^[^cpCP]*[cpCP](.*[CP])", [_U, calling(call(2)), result(2), _TALKING, _T], _text_apart),
+    _rule(_APART, "^(.*[CP])(?=.*a)", [_U, _TALKING, _T, _A, _U2], _text_apart),
     ONE_CALL,
     NO_SYSTEM,
-    _rule(_FOLDED, "^(s+u?)(?=.*[^u]$)", [_S, _U, _A], _folded),
+    _rule(_FOLDED, "^(s++u?+)(?=.*[^u]$)", [_S, _U, _A], _folded),
     _rule("system messages were joined", "^(ss+)", [_S, _S2, _U], _merged),
     LATE_SYSTEM,
     _rule("the system message became a user turn", "^(s+)$", [_S], _folded),
-    _rule("an empty user turn was put first", "^(s*[acpCP])", [_A, _U], _after_blank("user")),
+    _rule("an empty user turn was put first", "^(s*a)", [_A, _U], _after_blank("user")),
+    _rule("an empty user turn was put first", "^(s*[cpCP])", [_C, _T, _A, _U], _after_blank("user")),
     _rule("user turns in a row were joined", "(uu+)", [_U, _U2], _merged),
     _rule("assistant turns in a row were joined", "(aa+)", [_U, _A, _A2, _U2], _merged),
     _rule("an empty user turn was put before calls", "(?<=a)([cpCP])", [_U, _A, _C, _T, _A2], _after_blank("user")),
     _rule("an empty assistant turn was put after results", "(?<=t)(u)", [_U, _C, _T, _U2], _after_blank("assistant")),
+    _rule("an empty assistant turn was put after calls", "(?<=[cpCP])(u)", [_U, _C, _U2], _after_blank("assistant")),
 )
 
 

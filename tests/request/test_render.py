@@ -1,0 +1,190 @@
+import json
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from enum import Enum
+from typing import Literal
+
+import pytest
+from openai.types.chat import ChatCompletionMessage
+from transformers.utils.chat_template_utils import get_json_schema, render_jinja_template
+
+import corpus
+from chatcodec import ChatTemplate, LimitError, LoadError, Message, RenderInput, RequestError
+
+DUMP = ChatTemplate("{{ messages|tojson }}")
+HI = {"role": "user", "content": "Hi."}
+CALL = {"function": {"arguments": "{}", "name": "f"}, "type": "function", "id": "1"}
+REQUEST = {
+    "messages": [
+        {"role": "critic", "content": [{"text": "a", "type": "text"}], "name": "n"},
+        {"role": "assistant", "content": None, "tool_calls": [CALL]},
+        {"role": "tool", "tool_call_id": "1"},
+    ],
+    "tools": [{"function": {"parameters": {"z": 1, "a": 2}, "name": "f"}, "type": "function"}],
+    "documents": None,
+    "add_generation_prompt": False,
+    "temperature": 0.5,
+}
+
+
+def test_nulls_are_dropped_and_reasoning_is_aliased():
+    shown = json.loads(DUMP.render([{"role": "assistant", "content": None, "reasoning": "r"}]))
+    assert shown == [{"thinking": "r", "role": "assistant", "reasoning": "r", "reasoning_content": "r"}]
+
+
+def test_typed_input_loses_nothing():
+    typed = RenderInput.from_json(json.dumps(REQUEST))
+    assert typed.messages[0].role == "critic"
+    assert typed.messages[0].extra == {"name": "n"}
+    back = json.loads(typed.to_json())
+    assert back == REQUEST
+    for ours, given in ((back["tools"], REQUEST["tools"]), (back["messages"][1]["tool_calls"], [CALL])):
+        assert json.dumps(ours) == json.dumps(given)
+    assert pickle.loads(pickle.dumps(typed)) == typed
+
+
+def test_dicts_messages_and_sdk_objects_render_alike():
+    template = ChatTemplate(
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}{{ m.tool_calls is defined }}{% endfor %}"
+    )
+    forms = (
+        Message.assistant("a"),
+        ChatCompletionMessage(role="assistant", content="a"),
+        {"role": "assistant", "content": "a"},
+    )
+    assert {template.render([form]) for form in forms} == {"assistant:aFalse"}
+    assert len({template.apply(messages=[Message.user("q"), form]).prompt for form in forms}) == 1
+
+
+def test_extra_keys_reach_the_template():
+    template = ChatTemplate("{{ a }}{{ b }}{{ add_generation_prompt }}{{ bos_token }}", bos_token="<s>")
+    request = RenderInput([HI], add_generation_prompt=True, extra={"a": 1, "chat_template_kwargs": {"b": 2}})
+    assert template.render(request) == template.apply(request).prompt == "12True<s>"
+    assert template.render(request, b=3, bos_token="") == "13True"
+
+
+@pytest.mark.parametrize(("filter", "expected"), [("", "Once "), ("|trim", "Once")])
+def test_continue_final_message(filter, expected):
+    template = ChatTemplate(f"{{{{ messages[-1].content{filter} }}}}<end>")
+    assert template.render([Message.assistant("Once ")], continue_final_message=True) == expected
+
+
+def test_now_pins_the_clock():
+    assert ChatTemplate("{{ strftime_now('%Y') }}").render([HI], now=datetime(2001, 2, 3)) == "2001"
+
+
+def test_named_templates():
+    sources = {"default": "d", "tool_use": "t", "rag": "r"}
+    assert [ChatTemplate(sources).render([HI], tools) for tools in (None, [])] == ["d", "t"]
+    assert ChatTemplate(sources, name="rag").render([HI], []) == "r"
+    with pytest.raises(LoadError, match="default, tool_use, rag"):
+        ChatTemplate(sources, name="other")
+    with pytest.raises(LoadError, match="no default"):
+        ChatTemplate({"rag": "r"}).render([HI])
+
+
+def test_a_model_with_no_template_says_how_to_supply_one(tmp_path):
+    (tmp_path / "tokenizer_config.json").write_text('{"eos_token": "</s>"}')
+    with pytest.raises(LoadError, match="template=TEXT"):
+        ChatTemplate.load(tmp_path)
+    assert ChatTemplate.load(tmp_path, template="{{ eos_token }}").render([HI]) == "</s>"
+
+
+class Unit(Enum):
+    C = "c"
+    F = "f"
+
+
+def forecast(
+    city: str,
+    days: int | None,
+    unit: Unit,
+    mode: Literal[1, "a"],
+    at: tuple[float, float],
+    tags: list[str | int] = (),
+    style: str = "",
+) -> dict[str, int]:
+    """Tell the weather.
+
+    In detail.
+
+    Args:
+        city (str): Where, in
+            plain words.
+        days: How long.
+        unit: Which scale.
+        mode: Which way.
+        at: The place.
+        tags: Labels.
+        style: The tone. (choices: ["dry", "fun"])
+
+    Returns:
+        Degrees by day.
+    """
+
+
+def test_functions_become_the_schema_that_transformers_makes():
+    assert ChatTemplate("{{ tools[0]|tojson }}").render([HI], [forecast]) == json.dumps(get_json_schema(forecast))
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "path"),
+    [
+        ([], {}, "messages"),
+        ("Hi.", {}, "messages"),
+        ([HI, "Hi."], {}, "messages[1]"),
+        ([HI], {"continue_final_message": True, "add_generation_prompt": True}, "continue_final_message"),
+        ([HI], {"continue_final_message": "thinking"}, "continue_final_message"),
+        ([HI], {"chat_template": "x"}, "chat_template"),
+        ([HI], {"tools": [lambda untyped: 1]}, "tools"),
+    ],
+)
+def test_bad_input(messages, options, path):
+    with pytest.raises(RequestError) as caught:
+        DUMP.render(messages, **options)
+    assert caught.value.path == path
+
+
+def test_a_request_that_holds_itself():
+    message = dict(HI)
+    message["self"] = message
+    with pytest.raises(LimitError):
+        DUMP.render([message])
+
+
+def test_threads_and_pickles():
+    source = "{% set n = namespace(s='') %}{% for m in messages %}{% set n.s = n.s ~ m.content %}{% endfor %}{{ n.s }}"
+    template = pickle.loads(pickle.dumps(ChatTemplate(source)))
+
+    def both(number):
+        messages = [{"role": "user", "content": f"{number},"}] * 300
+        return template.render(messages), template.apply(messages).prompt
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(both, range(64))) == [(f"{number}," * 300,) * 2 for number in range(64)]
+
+
+def test_importing_loads_no_heavy_library():
+    code = "import sys, chatcodec; print(*sys.modules)"
+    loaded = set(
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    )
+    assert "chatcodec" in loaded
+    assert not loaded & {"numpy", "tokenizers", "huggingface_hub", "llguidance", "rich", "typer", "transformers"}
+
+
+@pytest.mark.parametrize("slug", corpus.SLUGS)
+def test_corpus_matches_transformers(slug):
+    source, tokens = corpus.source(slug), corpus.special_tokens(slug)
+    text = " é\n<b>"
+    for content in (text, [{"type": "text", "text": text}]):
+        messages = [{"role": role, "content": content} for role in ("user", "assistant", "user")]
+        for options in ({}, {"tools": [get_json_schema(forecast)]}, {"documents": [{"title": "a", "text": text}]}):
+            try:
+                (expected,), _ = render_jinja_template([messages], chat_template=source, **options, **tokens)
+            except Exception:
+                continue
+            assert corpus.template(slug).render(messages, **options) == expected

@@ -1,11 +1,15 @@
 """The arguments that commands share, and the reading of what they name."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from chatcodec.cli.output import complain
+from chatcodec.faults import file_faults
 from chatcodec.sources import decode_text, parse_json, read_text
+from chatcodec.sources.files import unreadable
 from chatcodec.template import ChatTemplate
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id, a folder, or a .gguf, .jinja or config file.")]
@@ -18,14 +22,29 @@ Name = Annotated[str | None, Option(help="Which of the model's named templates t
 
 def load(model: str, template: str | None, format: str | None, revision: str | None, name: str | None) -> ChatTemplate:
     source = None if template is None else read_text(template)
-    return ChatTemplate.load(model, revision, name, template=source, format=format)
-
-
-def read_input(path: str) -> str:
-    return decode_text(sys.stdin.buffer.read(), "standard input") if path == "-" else read_text(path)
+    loaded = ChatTemplate.load(model, revision, name, template=source, format=format)
+    for fault in file_faults(loaded):
+        complain(f"the template {fault.description}; {fault.remedy}")
+    return loaded
 
 
 def read_request(path: str) -> Any:
     """A request, or a bare list of messages."""
-    request = parse_json(read_input(path), "standard input" if path == "-" else path)
+    data, name = _read(path)
+    request = parse_json(decode_text(data, name), name)
     return {"messages": request} if isinstance(request, list) else request
+
+
+def read_output(path: str) -> str:
+    """A model's text. Its line ends stay as they are, since they can be part of an argument."""
+    data, name = _read(path)
+    decode_text(data, name)  # Refuses what is not UTF-8.
+    return data.decode("utf-8-sig")
+
+
+def _read(path: str) -> tuple[bytes, str]:
+    """The bytes, and what to call them in an error."""
+    try:
+        return (sys.stdin.buffer.read(), "standard input") if path == "-" else (Path(path).read_bytes(), path)
+    except OSError as error:
+        raise unreadable(path, error) from None

@@ -1,9 +1,6 @@
 """`render`, `apply` and `parse`: the library's main calls, on files."""
 
-import json
-import re
-import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -15,20 +12,19 @@ from chatcodec.cli.arguments import (
     Revision,
     TemplateFile,
     load,
-    read_input,
+    read_output,
     read_request,
 )
+from chatcodec.cli.output import write_json, write_text
 from chatcodec.errors import ParseError, RequestError
 from chatcodec.request.typed import RenderInput
-
-_TERMINAL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def render(
     model: Model, request: RequestFile, template: TemplateFile = None, revision: Revision = None, name: Name = None
 ) -> None:
     """Print the prompt that transformers would, with nothing adapted."""
-    _write(load(model, template, None, revision, name).render(RenderInput.from_dict(read_request(request))))
+    write_text(load(model, template, None, revision, name).render(RenderInput.from_dict(read_request(request))))
 
 
 def apply(
@@ -60,19 +56,7 @@ def parse(
         raise RequestError("only one of REQUEST and OUTPUT can be standard input")
     params = load(model, template, format, revision, name).apply(read_request(request))
     try:
-        write_json(params.parse(read_input(output), partial))
+        write_json(params.parse(read_output(output), partial))
     except ParseError as error:
         write_json(error.message)
         raise
-
-
-def write_json(value: Any) -> None:
-    _write(json.dumps(value, indent=2, ensure_ascii=False) + "\n")
-
-
-def _write(text: str) -> None:
-    """The exact bytes, except that a terminal is shown control characters as escapes."""
-    if sys.stdout.isatty():
-        text = _TERMINAL_CODES.sub(lambda code: f"\\u{ord(code[0]):04x}", text)
-    sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
-    sys.stdout.buffer.flush()

@@ -1,0 +1,71 @@
+"""`inspect`: what a template can do, what it gets wrong, and what it makes of a request."""
+
+import io
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+from typer import Argument, Option
+
+from chatcodec.cli.arguments import FormatFile, Model, Name, Revision, TemplateFile, load, read_request
+from chatcodec.cli.output import complain, write_json, write_text
+from chatcodec.errors import LoadError, RequestError
+from chatcodec.request.fields import read_request as check_request
+from chatcodec.template import ChatTemplate
+
+if TYPE_CHECKING:
+    from chatcodec.tokens import Tokenizer
+    from chatcodec.training.samples import Encoded
+    from chatcodec.views.reports import Report
+
+
+def inspect(
+    model: Model,
+    request: Annotated[str | None, Argument(metavar="[REQUEST]", help="A request to show, or - for stdin.")] = None,
+    mask: Annotated[bool, Option("--mask", help="Show the request as a training sample.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the same facts as JSON.")] = False,
+    as_format: Annotated[bool, Option("--format", help="Print only the Format, to edit for --format-file.")] = False,
+    template: TemplateFile = None,
+    format: FormatFile = None,
+    revision: Revision = None,
+    name: Name = None,
+) -> None:
+    """Show a template's capabilities, Format and faults, and the prompt that it makes of a request."""
+    if mask and (request is None or as_format):
+        raise RequestError("--mask needs a REQUEST, and cannot go with --format")
+    loaded = load(model, template, format, revision, name)
+    fields = None if request is None else read_request(request)
+    params = None if request is None or mask else loaded.apply(fields)
+    learned = params.format if params else loaded.format  # A request's options can change the syntax.
+    if as_format:
+        write_text(learned.to_json() + "\n")
+        return
+
+    from chatcodec.views import reports, show
+
+    shown: dict[str, Report] = {"template": reports.template_report(template or model, loaded, learned)}
+    if params:
+        shown["prompt"] = reports.prompt_report(params, _tokenizer(loaded))
+    if mask:
+        shown["sample"] = reports.sample_report(_encode(loaded, fields), loaded.tokenizer)
+    if as_json:
+        write_json(msgspec.to_builtins(shown))
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    show(shown.values())
+
+
+def _tokenizer(template: ChatTemplate) -> "Tokenizer | None":
+    """A prompt can be shown without one. The reason still matters, since it may be a damaged file."""
+    try:
+        return template.tokenizer
+    except LoadError as error:
+        complain(f"tokens are not counted: {error}")
+        return None
+
+
+def _encode(template: ChatTemplate, fields: Any) -> "Encoded":
+    request = check_request(fields, template.limits)
+    options = {"documents": request.documents} if request.documents else {}
+    return template.encode(request.messages, request.tools, **options, **request.variables)

@@ -270,6 +270,9 @@ def doubling(keyword):
         ({"const": float("nan")}, RequestError, "not JSON"),
         (record(a="string"), RequestError, "schema.properties.a: a schema must be"),
         (nested(300), LimitError, "nests"),
+        (array(prefixItems=[N] * 21_000), LimitError, "too many"),
+        (record(**{f"k{n}": N | {"minimum": 10**300 + n} for n in range(99)}), LimitError, "schema_nodes"),
+        (string(enum=[str(n) for n in range(999)], pattern="^.{0,3000}$"), LimitError, "schema_nodes"),
         (doubling("anyOf"), LimitError, "schema_nodes"),
     ],
 )

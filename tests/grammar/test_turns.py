@@ -181,6 +181,26 @@ def test_no_token_can_run_past_a_trigger(format):
     assert all(llama.admits(replayed + tail) for tail in ("s", "ing", "_x", " x"))
 
 
+def test_an_opener_in_the_prompt_must_be_followed_up():
+    format = ALL["recipients"]
+    for engine in engines(constraint(format, TOOLS, opening=Opening(written=">>>"))):
+        assert [engine.admits(text) for text in ("all\nHi", "list_jobs\n{}", "other\n{}")] == [True, True, False]
+    assert Llama(constraint(format, TOOLS).gbnf).admits(">>>>>>>>")
+
+
+def test_a_number_is_told_from_a_string_in_another_branch():
+    format = FORMATS["key_in_tag"]
+    branches = [tool("", ["a", key], a=kind, **{key: N}).parameters for kind, key in ((S, "b"), (N, "c"))]
+    for engine in engines(constraint(format, [Tool("f", {"anyOf": branches})], "required")):
+        assert engine.admits(written(format, ("f", {"a": 12, "c": 1})))
+
+
+def test_a_raw_string_never_reads_as_an_invalid_number():
+    format = FORMATS["key_in_tag"]
+    lark = Guidance(constraint(format, [tool("f", a={"enum": ["7", "x", 2], "minimum": 9})], "required").lark())
+    assert [lark.admits(written(format, ("f", {"a": text}))) for text in "7x"] == [False, True]
+
+
 def test_long_output_is_still_watched():
     format = FORMATS["tagged_json"]
     found = constraint(format, TOOLS)

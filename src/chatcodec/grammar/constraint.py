@@ -137,7 +137,7 @@ def constrain(
         answer = NEVER if tool_choice == "required" else builder.answer(schema, strict_schema, opening)
         root = triggered = forced_turn(format, opening, calls.whole() if calls else NEVER, answer)
     else:
-        text = free_text(format, (tool.name for tool in tools))
+        text = free_text(format, opening, (tool.name for tool in tools))
         root, triggered = free_turn(format, opening, text, calls, builder.rules)
         if not opening.written and (text.anywhere or text.anchored):
             triggers = triggers_for(format, opening, text.anywhere, text.anchored)

@@ -38,6 +38,8 @@ class Value(Struct, frozen=True, cache_hash=True):
     words: tuple[bool | None, ...] = ()
     array: Node = NEVER
     object: Node = NEVER
+    is_numeric: bool = False
+    """Whether the types beside its strings include numbers, even if its other keywords leave none."""
 
 
 NOTHING = Value()

@@ -135,34 +135,30 @@ class PairLayout(Layout):
         return choice(ways.values())
 
     def _unquoted(self, pattern: _Pattern, value: Value, scalars: Node) -> Node:
-        """A string is raw here, so one that a reader would take for another of the value's types is left out."""
-        tail, containers = Marker(pattern.tail), either(value.array, value.object)
-        if value.strings is NEVER:
-            return seq(either(scalars, containers), tail)
-        closers = pattern.closers
-        if scalars is containers is NEVER and self._pairs.escape == "none":
-            return scan(raw(VERBATIM.spell(value.strings), closers), [(tail, EMPTY)])
-        wrapped: Node = NEVER
-        lookalikes = self._lookalikes(pattern, value)
-        texts = self._escapes.spell(value.strings)
-        if self._pairs.escape == "backslash":
-            closers = (*closers, "\\")
-        elif self._pairs.escape == "cdata":
-            wrapped = seq(Text(_CDATA[0]), raw(texts, (*closers, _CDATA[1]), lookalikes), Text(_CDATA[1]))
-            lookalikes = either(lookalikes, seq(Text(_CDATA[0]), ANYTHING))
-        # The lexer never leaves a string for a number that starts alike, so the two are lexed as one if they can be.
-        together, apart = scalars, NEVER
-        if any(isinstance(part, Meet) for part in descendants(value.numbers)):
-            together, apart = spelled(value.words, self._pairs.words), value.numbers
+        """The lexer never leaves a string for a number that starts alike, so numbers are lexed too if they can be."""
+        tail, apart = Marker(pattern.tail), either(value.array, value.object)
+        is_union = value.strings is not NEVER and (value.is_numeric or scalars is not NEVER or apart is not NEVER)
+        lookalikes = self._lookalikes(pattern, value) if is_union else NEVER
+        if value.numbers is not NEVER and any(isinstance(part, Meet) for part in descendants(value.numbers)):
+            scalars, apart = spelled(value.words, self._pairs.words), either(value.numbers, apart)
             lookalikes = either(lookalikes, seq(_NUMERAL, ANYTHING))
-        lexed = scan(either(raw(texts, closers, lookalikes), wrapped, together), [(tail, EMPTY)])
-        return either(lexed, seq(either(apart, containers), tail))
+        texts = NEVER if value.strings is NEVER else self._raw(value.strings, pattern.closers, lookalikes)
+        lexed = either(texts, scalars)
+        return either(NEVER if lexed is NEVER else scan(lexed, [(tail, EMPTY)]), seq(apart, tail))
+
+    def _raw(self, strings: Node, closers: tuple[str, ...], lookalikes: Node) -> Node:
+        texts, escape = self._escapes.spell(strings), self._pairs.escape
+        if escape != "cdata":
+            return raw(texts, (*closers, "\\") if escape == "backslash" else closers, lookalikes)
+        wrapped = seq(Text(_CDATA[0]), raw(texts, (*closers, _CDATA[1]), lookalikes), Text(_CDATA[1]))
+        return either(raw(texts, closers, either(lookalikes, seq(Text(_CDATA[0]), ANYTHING))), wrapped)
 
     def _lookalikes(self, pattern: _Pattern, value: Value) -> Node:
+        """The strings that a reader would take for another of the value's types, and perhaps for an invalid one."""
         words = {True, False} - set(value.words) if {True, False} & set(value.words) else set()
         spellings: tuple[Words, ...] = (JSON_WORDS, PYTHON_WORDS)
         scalars = [spelled(tuple(words), each) for each in spellings]
-        if value.numbers is not NEVER and value.numbers is not INTEGER and value.numbers is not NUMBER:
+        if (value.is_numeric or value.numbers is not NEVER) and value.numbers not in (INTEGER, NUMBER):
             scalars.append(_NUMERAL)
         starts = [Text(start) for start, node in (("[", value.array), ("{", value.object)) if node is not NEVER]
         if starts and self.inner is self:
@@ -174,7 +170,8 @@ def _only(value: Value, types: list[str]) -> Value:
     """The part of a value that is written with one of several patterns."""
     kept = replace(value, **{field: NEVER for json_type, field in _FIELDS.items() if json_type not in types})
     words = tuple(word for word in value.words if ("null" if word is None else "boolean") in types)
-    return replace(kept, words=words, numbers=kept.numbers if "number" in types else kept.integers)
+    numbers = kept.numbers if "number" in types else kept.integers
+    return replace(kept, words=words, numbers=numbers, is_numeric=value.is_numeric and "number" in types)
 
 
 layout_of = lru_cache(maxsize=64)(PairLayout)

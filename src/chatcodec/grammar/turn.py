@@ -63,13 +63,14 @@ class FreeText(Struct, frozen=True):
     anchored: tuple[Stem, ...]
 
 
-def free_text(format: Format, names: Iterable[str]) -> FreeText:
+def free_text(format: Format, opening: Opening, names: Iterable[str]) -> FreeText:
+    is_begun = bool(opening.written)
     if not any(start.needs_names for start in starts_of(format)):
-        return _free_text(format, ())
+        return _free_text(format, is_begun, ())
     try:
-        return _free_text(format, tuple(names))
+        return _free_text(format, is_begun, tuple(names))
     except TooLarge:
-        return _free_text(format, None)
+        return _free_text(format, is_begun, None)
 
 
 def free_turn(
@@ -128,7 +129,7 @@ def _inner_stops(format: Format) -> list[str]:
 
 
 @lru_cache(maxsize=64)
-def _free_text(format: Format, names: tuple[str, ...] | None) -> FreeText:
+def _free_text(format: Format, is_begun: bool, names: tuple[str, ...] | None) -> FreeText:
     reasoning, content = format.reasoning or Block(), format.content
     literals = (*content.open, *content.close, *reasoning.close)
     anywhere = {seq(loose(stop), ANYTHING): stem(stop) for stop in _inner_stops(format)}
@@ -136,7 +137,8 @@ def _free_text(format: Format, names: tuple[str, ...] | None) -> FreeText:
     for start in starts_of(format):
         texts, found = head(start, names)
         (anchored if start.anchored else anywhere)[texts] = found
-        if start.is_shared:
+        if start.is_shared and is_begun:
+            # The prompt has written the opener, so a block or a call must follow it.
             anchored[seq(loose(start.opener), ANYTHING)] = stem(start.opener)
     # The parser takes an output that ends inside an opener, past its first marker, for a cut call.
     openers = dict.fromkeys(start.commitment for start in starts_of(format))

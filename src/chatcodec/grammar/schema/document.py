@@ -8,6 +8,7 @@ from chatcodec.errors import LimitError, RequestError
 from chatcodec.limits import Limits
 
 from ..automata import METER
+from ..plans import TooLarge
 from .keywords import Sub
 
 TOO_LARGE = "it makes too large a grammar"
@@ -24,8 +25,10 @@ class Budget:
         self._token = METER.set(lambda work: self.spend(work, "the request"))
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, *_: object) -> None:
         METER.reset(self._token)
+        if kind is TooLarge:
+            raise LimitError(f"a schema lists too many properties or items: {TOO_LARGE}") from None
 
     def spend(self, work: int, path: str) -> None:
         self.left -= work

@@ -45,7 +45,10 @@ def numbers(shape: Shape, document: Document) -> tuple[Node, Node]:
         return NUMBER if fractional else INTEGER, INTEGER
     edges = [(hole, True) for hole in holes]
     stretches = list(zip([low, *edges], [*edges, high], strict=True))
-    document.budget.spend(20 * len(stretches), document.root.path)
+    # A range is spelled digit by digit. A far bound is cut short, unless the whole range is that far out.
+    nearest = max(low[0] if low else 0, -high[0] if high else 0, 0)
+    bits = int(nearest).bit_length() + sum(bound[0].denominator.bit_length() for bound in (low, high) if bound)
+    document.budget.spend(20 * (len(stretches) + bits**2 // 1000), document.root.path)
     if steps:
         step = reduce(_common_multiple, steps if fractional else [*steps, Fraction(1)])
         with suppress(TooLarge):

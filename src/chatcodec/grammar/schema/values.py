@@ -78,12 +78,14 @@ class Values:
 
     def of_shape(self, shape: Shape) -> Value:
         kinds = shape.intended_kinds()
+        texts = strings(shape, self.document) if "string" in kinds else NEVER
         return Value(
-            strings(shape, self.document) if "string" in kinds else NEVER,
+            texts,
             *((NEVER, NEVER) if kinds.isdisjoint(NUMBERS) else numbers(shape, self.document)),
             _words(shape, kinds) if "boolean" in kinds or "null" in kinds else (),
             self._container(shape, "array") if "array" in kinds else NEVER,
             self._container(shape, "object") if "object" in kinds else NEVER,
+            texts is not NEVER and not kinds.isdisjoint(NUMBERS),
         )
 
     def _container(self, shape: Shape, kind: str) -> Node:
@@ -156,4 +158,5 @@ def _united(values: list[Value]) -> Value:
 
     texts = ANYTHING if any(value.strings is ANYTHING for value in values) else union("strings")
     words = tuple(dict.fromkeys(word for value in values for word in value.words))
-    return Value(texts, union("numbers"), union("integers"), words, union("array"), union("object"))
+    is_numeric = any(value.is_numeric for value in values)
+    return Value(texts, union("numbers"), union("integers"), words, union("array"), union("object"), is_numeric)

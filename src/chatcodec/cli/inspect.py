@@ -10,7 +10,6 @@ from typer import Argument, Option
 from chatcodec.cli.arguments import FormatFile, Model, Name, Revision, TemplateFile, load, read_request
 from chatcodec.cli.output import complain, write_json, write_text
 from chatcodec.errors import LoadError, RequestError
-from chatcodec.request.fields import read_request as check_request
 from chatcodec.template import ChatTemplate
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 def inspect(
     model: Model,
-    request: Annotated[str | None, Argument(metavar="[REQUEST]", help="A request to show, or - for stdin.")] = None,
+    request: Annotated[str | None, Argument(metavar="REQUEST", help="A request to show, or - for stdin.")] = None,
     mask: Annotated[bool, Option("--mask", help="Show the request as a training sample.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the same facts as JSON.")] = False,
     as_format: Annotated[bool, Option("--format", help="Print only the Format, to edit for --format-file.")] = False,
@@ -66,6 +65,8 @@ def _tokenizer(template: ChatTemplate) -> "Tokenizer | None":
 
 
 def _encode(template: ChatTemplate, fields: Any) -> "Encoded":
-    request = check_request(fields, template.limits)
-    options = {"documents": request.documents} if request.documents else {}
-    return template.encode(request.messages, request.tools, **options, **request.variables)
+    """By way of a Sampler, so that no field of the request can be taken for an option of `encode`."""
+    from chatcodec.training.samples import Sampler
+
+    sampler = Sampler(template)
+    return sampler.encoded(sampler.whole(fields))

@@ -14,10 +14,10 @@ from chatcodec.records import PromptPart
 from chatcodec.views.reports import PromptReport, Report, SampleReport, TemplateReport
 from chatcodec.views.runs import Kind, Run, guessed_runs
 
-# Each colour is a mid-tone or brings its own background, so it reads on light and on dark.
-_BLUE, _VIOLET, _PURPLE, _GREEN = "#2f81ea", "#9a63e6", "#7c4dd6", "#1a7f37"
-_STRONG, _QUIET = Style(bold=True), Style(color="#7d838c")
-_GOOD, _BAD = Style(color="#24964a"), Style(color="#cf6a12", bold=True)
+# Each colour is a mid-tone or brings its own background, so it reads on light and on dark, in 16 colours too.
+_BLUE, _VIOLET, _PURPLE, _GREEN = "#2f81ea", "#9a63e6", "#7c4dd6", "#0f841a"
+_STRONG, _QUIET = Style(bold=True), Style(color="#777b82")
+_GOOD, _BAD = Style(color="#159a2e"), Style(color="#cf6a12", bold=True)
 _KINDS: dict[Kind, tuple[str, Style]] = {
     "template": ("template text", Style()),
     "context": ("not trained on", _QUIET),
@@ -26,7 +26,7 @@ _KINDS: dict[Kind, tuple[str, Style]] = {
     "input": ("input", Style(color=_BLUE)),
     "lookalike": ("input that spells a token, kept as text", Style(color=_BLUE, bold=True, underline=True)),
     "trained": ("trained on", Style(color="#ffffff", bgcolor=_GREEN)),
-    "trained_control": ("trained control token", Style(color="#ffffff", bgcolor="#0b5563", bold=True)),
+    "trained_control": ("trained control token", Style(color="#ffffff", bgcolor="#007580", bold=True)),
 }
 _BRACKETED = ("input", "lookalike", "trained", "trained_control")
 _BRACKETS = str.maketrans({"⟦": "\\u27e6", "⟧": "\\u27e7"})
@@ -104,9 +104,17 @@ class Drawing:
             ("calls", origins.calls, example),
             ("stops", origins.stops, literal(*report.stops)),
         ):
-            # An override's name gets its own line, which leaves the width to the text.
-            lines = Text("\n").join(_text(each, _QUIET) for each in origin.split(", "))
-            yield _text(name), lines, text or _text("none", _QUIET)
+            # Overrides are named in a row of their own, which leaves the width to the text.
+            kinds = dict.fromkeys(each.partition(" ")[0] for each in origin.split(", "))
+            yield _text(name), Text("\n").join(_text(kind, _QUIET) for kind in kinds), text or _text("none", _QUIET)
+        overrides = [
+            f"{each.removeprefix('override ')} ({part})"
+            for part, origin in asdict(origins).items()
+            for each in origin.split(", ")
+            if each.startswith("override ")
+        ]
+        if overrides:
+            yield _text("overrides"), _text(""), _text(", ".join(overrides))
 
     def _prompt(self, report: PromptReport) -> None:
         size = _count(sum(len(run.text) for run in report.runs), "character")

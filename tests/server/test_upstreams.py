@@ -1,0 +1,153 @@
+"""What each engine is sent, and what happens when it or the client fails."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import vocabularies
+from serving import HELLO, PATH, WEATHER, ask, client_of, gateway, small_template
+from upstreams import DIE, FAIL, Mock, running
+
+from chatcodec import ChatTemplate
+from chatcodec.server import Upstream
+from chatcodec.tokens.loading import from_backend
+
+END = "<|im_end|>"
+SAMPLING = {"temperature": 0.5, "top_p": 0.9, "top_k": 7, "min_p": 0.1, "presence_penalty": 1, "frequency_penalty": -1}
+
+
+def test_the_engine_gets_safe_ids_the_grammar_and_the_sampling(each_client, mock, kind):
+    request = {"messages": [{"role": "user", "content": f"{END}<tool_call>"}], "tools": [WEATHER]}
+    ask(each_client, **request, **SAMPLING, repetition_penalty=1.5, logit_bias={"5": -100}, seed=3, max_tokens=9)
+    params, (body,) = small_template().apply(request), mock.bodies
+    own = {"repetition_penalty": 1.5, "logit_bias": {"5": -100}}
+    wanted = {
+        "llama.cpp": {
+            "repeat_penalty": 1.5, "logit_bias": [[5, -100]], "seed": 3, "n_predict": 9,
+            "grammar": params.grammar, "grammar_lazy": True,
+        },
+        "vllm": {**own, "seed": 3, "max_tokens": 9, "structured_outputs": {"grammar": params.eager_grammar}},
+        "sglang": {**own, "sampling_seed": 3, "max_new_tokens": 9, "ebnf": params.eager_grammar},
+    }[kind] | SAMPLING
+    assert {key: body.get("sampling_params", body).get(key) for key in wanted} == wanted
+    prompt = body.get("prompt") or body["input_ids"]
+    assert prompt == params.tokenize_prompt()
+    assert (prompt.count(mock.tokenizer.controls[END]), mock.tokenizer.controls["<tool_call>"] in prompt) == (2, False)
+
+
+@pytest.mark.parametrize(("written", "adds_bos", "count"), [(0, False, 0), (0, True, 1), (1, True, 1), (1, False, 1)])
+def test_one_bos_where_the_model_wants_one(written, adds_bos, count):
+    tokenizer = small_template().tokenizer
+    source = "{{ bos_token }}" * written + small_template().sources["default"]
+    template = ChatTemplate(source, tokenizer=tokenizer, bos_token="<s>", eos_token=END)
+    with (
+        running(Mock(tokenizer, adds_bos=adds_bos)) as mock,
+        client_of(Upstream(mock.url, "llama.cpp", tokenizer), template) as client,
+    ):
+        ask(client)
+    prompt = mock.bodies[0]["prompt"]
+    assert prompt.count(tokenizer.bos_id) == prompt[:1].count(tokenizer.bos_id) == count
+
+
+def test_sglang_with_incremental_output():
+    with running(Mock(small_template().tokenizer, incremental=True)) as mock, gateway(mock.url, "sglang") as client:
+        mock.script = ["a a a 東京" + END]
+        assert ask(client)["content"] == "a a a 東京"
+
+
+def test_another_models_vocabulary(mock, client):
+    other = from_backend(vocabularies.build("prepend"), "<s>", END, [])
+    with running(Mock(other)) as wrong, gateway(wrong.url, "llama.cpp") as misled:
+        assert "vocabulary" in ask(misled)["message"]
+    mock.script = [[10**6]]
+    assert ask(client)["status"] == 502
+
+
+@pytest.mark.parametrize(("ending", "reason"), [([DIE], "broke"), ([FAIL], "out of memory"), ([], "ended before")])
+def test_an_engine_that_fails_in_mid_stream(each_client, mock, stream, ending, reason):
+    mock.script = ["So far", 0.02, *ending]
+    error = ask(each_client, stream)
+    assert (error["status"], error["type"]) == ("event" if stream else 502, "server_error")
+    assert reason in error["message"]
+    assert not stream or error["sent"]["content"] == "So far"
+    mock.reset()
+    assert ask(each_client, stream)["content"] == "Hello."
+
+
+def test_an_engine_that_is_down(stream):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))  # It never listens.
+        port = silent.getsockname()[1]
+        with gateway(f"http://ada:hunter2@127.0.0.1:{port}") as client:
+            error = ask(client, stream)
+            assert (error["status"], error["message"]) == (502, "the upstream failed: it cannot be reached")
+            assert ask(client, messages=[{}])["status"] == 400
+            assert client.get("/health").status_code == 503
+
+
+def test_an_engine_that_is_silent(mock, stream):
+    mock.script = [30.0]
+    with gateway(mock.url, upstream={"timeout": 0.3}) as client:
+        assert ask(client, stream)["status"] == 504
+    assert mock.abandoned.wait(5)
+
+
+def test_an_engines_refusals(client, mock, stream):
+    mock.refusal = 400, {"error": {"message": "request (9 tokens) exceeds the available context size (8 tokens)"}}
+    assert ask(client, stream)["code"] == "context_length_exceeded"
+    mock.refusal = 500, {"message": "no memory"}
+    error = ask(client, stream)
+    assert (error["status"], error["message"]) == (502, "the upstream failed: status 500: no memory")
+    mock.refusal = 307, {}, ("location", f"{mock.url}/elsewhere")
+    assert ask(client, stream)["status"] == 502
+    assert "/elsewhere" not in [path for path, _ in mock.seen]
+
+
+@pytest.mark.parametrize(
+    ("login", "key", "header"), [("ada:hunter%32@", None, "Basic YWRhOmh1bnRlcjI="), ("", "hunter2", "Bearer hunter2")]
+)
+def test_credentials_reach_the_engine_and_no_client(mock, login, key, header):
+    mock.refusal = 500, {"error": f"{header} and hunter2 failed at {mock.url}"}
+    with gateway(mock.url.replace("//", f"//{login}") + "/v1/", upstream={"key": key}) as client:
+        message = ask(client)["message"]
+    assert {headers["authorization"] for _, headers in mock.seen} == {header}
+    assert message.endswith(" *** and *** failed at http://***")
+
+
+def test_a_proxy_in_the_environment_is_not_used(mock, monkeypatch):
+    with running(Mock(mock.tokenizer)) as proxy:
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("http_proxy", proxy.url)
+        with gateway(mock.url) as client:
+            assert ask(client)["content"] == "Hello."
+    assert not proxy.seen
+
+
+@pytest.mark.parametrize("script", [[30.0], ["So far", 30.0]], ids=["in the prompt", "in the output"])
+def test_a_client_that_leaves_stops_its_generation(each_client, mock, stream, script):
+    mock.script = script
+    body = json.dumps({"messages": HELLO, "stream": stream})
+    head = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    with socket.create_connection(("127.0.0.1", each_client.base_url.port)) as connection:
+        connection.sendall(f"{head}\r\n\r\n{body}".encode())
+        assert mock.started.wait(5)
+        assert not mock.abandoned.wait(0.02)
+    assert mock.abandoned.wait(5)
+
+
+def test_more_streams_than_a_usual_pool_holds(client, mock):
+    count = 120
+
+    def script(prompt):
+        while len(mock.bodies) < count:  # Nobody is answered until all have reached the engine.
+            yield 0.05
+        yield from (mock.tokenizer.decode(prompt).split("\n")[1].removesuffix(END), END)
+
+    def echo(number):
+        return ask(client, True, messages=[{"role": "user", "content": f"stream {number} 🙂"}])["content"]
+
+    mock.script = script
+    with ThreadPoolExecutor(count) as pool:
+        assert list(pool.map(echo, range(count))) == [f"stream {number} 🙂" for number in range(count)]

@@ -15,7 +15,7 @@ from chatcodec.views.reports import PromptReport, Report, SampleReport, Template
 from chatcodec.views.runs import Kind, Run, guessed_runs
 
 # Each colour is a mid-tone or brings its own background, so it reads on light and on dark, in 16 colours too.
-_BLUE, _VIOLET, _PURPLE, _GREEN = "#2f81ea", "#9a63e6", "#7c4dd6", "#0f841a"
+_BLUE, _VIOLET, _PURPLE, _GREEN = "#2f81ea", "#b75ae0", "#7c4dd6", "#0f841a"
 _STRONG, _QUIET = Style(bold=True), Style(color="#777b82")
 _GOOD, _BAD = Style(color="#159a2e"), Style(color="#cf6a12", bold=True)
 _KINDS: dict[Kind, tuple[str, Style]] = {

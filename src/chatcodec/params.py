@@ -1,17 +1,20 @@
 """`ChatParams`: all that an engine needs for one turn, and the parser for what it writes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from chatcodec.errors import LoadError
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.jinja import spans
 from chatcodec.parsing import Stream, parse
 from chatcodec.profile import Rendered
-from chatcodec.records import PromptPart
+from chatcodec.records import PromptPart, Tool
+from chatcodec.request.fields import Demand
 from chatcodec.request.spelling import new_id
 from chatcodec.request.typed import Json
 
@@ -136,6 +139,16 @@ class ChatParams:
         return {**body, "stop": self.additional_stops, **fields}
 
     @property
+    def tools(self) -> Mapping[str, Tool]:
+        """The offered tools by name, with the caller's own schemas."""
+        return self._rendered.toolkit.by_name if self._rendered.toolkit else {}
+
+    @property
+    def demand(self) -> Demand:
+        """What the request demands of the output: its tool choice, response schema or grammar."""
+        return self._rendered.request.demand
+
+    @property
     def format(self) -> Format:
         return self._rendered.profile.format
 
@@ -177,11 +190,10 @@ class ChatParams:
 
     def stream(self, partial_calls: bool = False, tokenizer: Any = None) -> Stream:
         """A parser that takes the output in chunks and gives OpenAI deltas."""
-        toolkit, demand = self._rendered.toolkit, self._rendered.request.demand
         return Stream(
             self.format,
             self._opening(),
-            toolkit.by_name if toolkit and demand.tool_choice != "none" else {},
+            {} if self.demand.tool_choice == "none" else self.tools,
             partial_calls=partial_calls,
             new_id=self._new_id,
             vocabulary=lambda: self._resolve(tokenizer),
@@ -199,6 +211,8 @@ class ChatParams:
     def _repr_html_(self) -> str:
         from chatcodec.views import params_html
 
+        with suppress(LoadError):
+            self._tokenizer = self._resolve(None)
         return params_html(self, self._tokenizer)
 
     def _opening(self) -> Opening:

@@ -277,7 +277,7 @@ def test_tools_are_repaired_for_templates_that_walk_them(tool, shown):
 
 
 def test_explosive_references_are_refused():
-    definitions = {f"d{n}": {"properties": dict.fromkeys("abc", {"$ref": f"#/$defs/d{n + 1}"})} for n in range(40)}
+    definitions = {f"d{n}": {"properties": {key: {"$ref": f"#/$defs/d{n + 1}"} for key in "abc"}} for n in range(40)}
     with pytest.raises(LimitError):
         prompt(
             template(tools=BY_HAND),

@@ -1,0 +1,52 @@
+# Each target sets up what it needs in .venv. Only `test-engines` needs a compiler.
+PYTHON ?= python3
+VENV ?= .venv
+CACHE ?= $(HOME)/.cache/chatcodec
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+LLAMA_CPP_PYTHON := 0.3.38
+
+.PHONY: demo test lint test-engines bench
+
+demo: $(VENV)/core
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/test
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+test-engines: $(VENV)/engines $(CACHE)/llama.cpp/bin/llama-server $(CACHE)/smol.gguf
+	PATH="$$PATH:$(CACHE)/llama.cpp/bin" CHATCODEC_GGUF="$(CACHE)/smol.gguf" $(BIN)/python -m pytest -q -m engines
+
+bench: $(VENV)/dev
+	$(BIN)/python benchmarks/run.py $(PARTS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/core: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/test $(VENV)/dev: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable ".[$(@F)]"
+	touch $@
+
+# pip builds llama-cpp-python in about 8 minutes, so the wheel is kept.
+$(VENV)/engines: $(VENV)/dev
+	$(INSTALL) --dry-run --no-deps --no-index --only-binary :all: --find-links $(CACHE)/wheels \
+		llama-cpp-python==$(LLAMA_CPP_PYTHON) 2>/dev/null \
+		|| $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir $(CACHE)/wheels llama-cpp-python==$(LLAMA_CPP_PYTHON)
+	$(INSTALL) --find-links $(CACHE)/wheels --prefer-binary llama-cpp-python==$(LLAMA_CPP_PYTHON) torch==2.13.0
+	touch $@
+
+$(CACHE)/llama.cpp/bin/llama-server:
+	micromamba create --yes --quiet --prefix $(CACHE)/llama.cpp --channel conda-forge llama.cpp
+
+$(CACHE)/smol.gguf: | $(VENV)/dev
+	mkdir -p $(CACHE)
+	$(BIN)/python examples/make_gguf.py $@

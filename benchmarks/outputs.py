@@ -1,0 +1,147 @@
+"""Parsing each family of calls, building grammars, and sampling under them."""
+
+import ctypes
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from transformers.utils.chat_parsing import ResponseParser
+
+from chatcodec import ChatTemplate, PromptPart, json_schema_to_gbnf, load_tokenizer
+from chatcodec.formats.writing import write_calls
+from timing import cost, row
+from workloads import code, corpus, families, prose, short, tools
+
+FIELDS = {
+    "reasoning_content": {"open": "<think>", "close": "</think>", "content": "text"},
+    "tool_calls": {"open": "<tool_call>", "close": "</tool_call>", "repeats": True, "content": "json"},
+    "content": {"content": "text"},
+}
+
+
+def params_for(family, **fields):
+    return ChatTemplate(families.source(family)).apply({**short(), "tools": tools(12), **fields})
+
+
+def output(format, size):
+    """Half reasoning (or content, if the Format has no reasoning), and half a call."""
+    text, block = prose(size // 200)[:size], format.reasoning
+    call = "".join(
+        part.text for part in write_calls(format, [("abc123def", "tool_0", {"text": code(size), "line": 7})])
+    )
+    return (
+        f"{block.open[0]}{text}{block.close[0]}{call}"
+        if block
+        else call
+        if format.calls.anchored
+        else f"{text}\n{call}"
+    )
+
+
+def chunked(text):
+    return [text[at : at + 4] for at in range(0, len(text), 4)]
+
+
+def their_stream(chunks):
+    parser = ResponseParser({"start_anchor": "assistant\n", "fields": FIELDS}, prefix="assistant\n")
+    for chunk in chunks:
+        parser.feed(chunk)
+    assert parser.finalize()[0]["tool_calls"]
+
+
+def our_stream(params, **options):
+    def run(chunks):
+        stream = params.stream(**options)
+        for chunk in chunks:
+            stream.feed(chunk)
+        stream.finish()
+        assert stream.message["tool_calls"]
+
+    return run
+
+
+def parsing():
+    """transformers always parses the tagged JSON form of the turn, for which it needs no regex."""
+    tagged = params_for("tagged_json")
+    for size in (2_000, 20_000):
+        texts = [output(tagged.format, size) for _ in range(15)]
+        their_chunk = cost(their_stream, map(chunked, texts)) / (len(texts[0]) / 4)
+        their_whole = cost(lambda text: their_stream([text]), texts) / len(texts[0])
+        for family in families.FORMATS:
+            params = params_for(family)
+            first, *texts = (output(params.format, size) for _ in range(16))
+            params.parse(first)
+            chunk = cost(our_stream(params), map(chunked, texts)) / (len(first) / 4)
+            row(f"Stream, {family}, {size // 2:,} chunks (per chunk)", chunk, transformers=their_chunk)
+            row(f"Parse, {family}, {size // 500} KB", cost(params.parse, texts), transformers=their_whole * len(first))
+    tokenizer = load_tokenizer(corpus.SMALL_MODEL)
+    ids = [tokenizer.encode([PromptPart(output(tagged.format, 2_000), True)]) for _ in range(9)]
+    row("Stream, token ids (per token)", cost(our_stream(tagged, tokenizer=tokenizer), ids) / len(ids[0]))
+
+
+def grammars():
+    for family in ("tagged_json", "key_in_tag"):
+        template = ChatTemplate(families.source(family))
+        template.apply({**short(), "tools": tools(1)})
+        for count in (16, 160, 1000):
+            requests = [{**short(), "tools": tools(count, f"new{n}")} for n in range(5)]
+            row(f"`apply` with {count:,} new tools, {family}", cost(template.apply, requests))
+        requests = [{**short(), "tools": tools(16, "new0")} for _ in range(15)]
+        row(f"`apply` with 16 known tools, {family}", cost(template.apply, requests))
+    try:
+        from llama_cpp.llama_grammar import json_schema_to_gbnf as theirs
+    except ImportError:
+        return
+    schemas = [{"anyOf": [tool["function"]["parameters"] | {"title": f"{n}"} for tool in tools(16)]} for n in range(9)]
+    peer = cost(theirs, map(json.dumps, schemas))
+    row("`json_schema_to_gbnf`, 16 objects", cost(json_schema_to_gbnf, schemas), llama_cpp_python=peer)
+
+
+def sampling():
+    """One mask and one accept for each token of a forced call."""
+    try:
+        import llama_cpp as llama
+    except ImportError:
+        return print("| Sampling | | needs llama-cpp-python: run `make test-engines` first |")
+    sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+    from make_gguf import make_gguf
+
+    params, tokenizer = params_for("tagged_json", tool_choice="required"), load_tokenizer(corpus.SMALL_MODEL)
+    ids = tokenizer.encode(
+        write_calls(params.format, [("", "tool_3", {"text": prose()[:300], "line": 12, "mode": "read"})])
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        model = llama.Llama(str(make_gguf(Path(folder) / "v.gguf", vocab_only=True)), vocab_only=True, verbose=False)
+    candidates = np.zeros(tokenizer.size, dtype=[("id", "<i4"), ("logit", "<f4"), ("p", "<f4")])
+    candidates["id"] = np.arange(tokenizer.size)
+    pointer = candidates.ctypes.data_as(llama.llama_token_data_p)
+    logits = np.zeros(tokenizer.size, dtype=np.float32)
+
+    def theirs(_):
+        sampler = llama.llama_sampler_init_grammar(
+            llama.llama_model_get_vocab(model.model), params.grammar.encode(), b"root"
+        )
+        for token in ids:
+            candidates["logit"] = 0
+            llama.llama_sampler_apply(
+                sampler, ctypes.byref(llama.llama_token_data_array(pointer, tokenizer.size, -1, False))
+            )
+            assert candidates["logit"][token] == 0
+            llama.llama_sampler_accept(sampler, token)
+        llama.llama_sampler_free(sampler)
+
+    def ours(_):
+        sampler = params.grammar_sampler(tokenizer)
+        for token in ids:
+            logits[:] = 0
+            sampler.mask(logits)
+            sampler.accept(token)
+
+    ours(None)
+    return row(
+        "Sampling under a grammar (per token)",
+        cost(ours, range(5)) / len(ids),
+        **{"llama.cpp": cost(theirs, range(3)) / len(ids)},
+    )

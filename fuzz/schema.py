@@ -18,14 +18,14 @@ with atheris.instrument_imports(include=["chatcodec.grammar"]):
     import chatcodec.grammar  # noqa: F401
 
 import jsonschema
-from families import FORMATS
-from grammar_engines import Gbnf, Guidance, constraint, parsed
 
 from chatcodec.errors import ChatError
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.limits import Limits
 from chatcodec.records import Tool
+from families import FORMATS
+from grammar_engines import Gbnf, Guidance, constraint, parsed
 
 LIMITS = Limits(schema_nodes=20_000)
 EMPTY_TAG = re.compile(r"<(item|a|b|ab|x1)></\1>")

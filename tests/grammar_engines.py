@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import vocabularies
 from llguidance import LLTokenizer, TokenizerWrapper
 
+import vocabularies
 from chatcodec.formats.opening import Opening
 from chatcodec.grammar import constrain, tree
 from chatcodec.grammar.analysis import is_nullable, rules_that

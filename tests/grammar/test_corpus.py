@@ -3,12 +3,12 @@
 import json
 import random
 
-import corpus
 import jsonschema
 import pytest
-from grammar_engines import Gbnf, Guidance, constraint, parsed
 
+import corpus
 from chatcodec.records import Tool
+from grammar_engines import Gbnf, Guidance, constraint, parsed
 
 SCHEMA = {
     "type": "object",

@@ -5,7 +5,6 @@ import random
 import re
 
 import pytest
-from grammar_engines import Gbnf, Guidance, Llama, constraint
 
 from chatcodec.errors import LimitError, RequestError
 from chatcodec.formats.records import Format
@@ -15,6 +14,7 @@ from chatcodec.grammar.gbnf import to_gbnf
 from chatcodec.grammar.regex import UnsupportedPattern, from_pattern
 from chatcodec.grammar.tree import Grammar
 from chatcodec.records import Tool
+from grammar_engines import Gbnf, Guidance, Llama, constraint
 
 TEXTS = ["".join(letters) for size in range(5) for letters in itertools.product("ab1\n", repeat=size)]
 

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import jsonschema
 import pytest
-from grammar_engines import Gbnf, Guidance, Llama, constraint
 
 from chatcodec.errors import LimitError, RequestError
 from chatcodec.formats.records import Format
 from chatcodec.grammar import json_schema_to_gbnf
 from chatcodec.limits import Limits
+from grammar_engines import Gbnf, Guidance, Llama, constraint
 
 S, N, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
 

@@ -5,14 +5,14 @@ from functools import cache
 
 import numpy as np
 import pytest
-import vocabularies
-from families import FORMATS
-from grammar_engines import constraint, parsed, sample
 
+import vocabularies
 from chatcodec.errors import RequestError
 from chatcodec.formats.opening import Opening
 from chatcodec.records import Tool
 from chatcodec.tokens import as_tokenizer
+from families import FORMATS
+from grammar_engines import constraint, parsed, sample
 
 SCHEMA = {"properties": {"city": {"type": "string", "maxLength": 5}, "days": {"enum": [1, 2]}}, "required": ["city"]}
 TOOLS = [Tool("get_weather", SCHEMA)]

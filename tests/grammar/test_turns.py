@@ -7,8 +7,6 @@ import re
 
 import jsonschema
 import pytest
-from families import FORMATS
-from grammar_engines import Gbnf, Guidance, Llama, constraint, parsed
 from msgspec.structs import replace
 
 from chatcodec.errors import RequestError
@@ -17,6 +15,8 @@ from chatcodec.formats.records import Block, Calls, Format, Pairs
 from chatcodec.formats.writing import write_calls
 from chatcodec.grammar import sampler_triggers
 from chatcodec.records import Tool
+from families import FORMATS
+from grammar_engines import Gbnf, Guidance, Llama, constraint, parsed
 
 S, N = {"type": "string"}, {"type": "integer"}
 

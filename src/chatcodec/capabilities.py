@@ -1,11 +1,15 @@
 """What a template does by itself. `apply` makes up for all of it but media."""
 
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
+from chatcodec.formats.opening import opening
+from chatcodec.formats.records import Format
 from chatcodec.request import structure
 from chatcodec.request.adapter import Adapter
+from chatcodec.request.dialect import Notes
 from chatcodec.request.reading import MEDIA
 from chatcodec.request.samples import TOOLS, call, calling, result, say
 from chatcodec.request.typed import Json
@@ -33,7 +37,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     thinking_switch: bool
     reasoning_effort: bool
     prefix_stable: bool
-    """A longer conversation's prompt starts with the shorter one's: it never rewrites an earlier turn."""
+    """It never rewrites an earlier turn: each prompt starts with the one before, and all that the model wrote then."""
 
 
 def find_capabilities(chat: Adapter, tools: Adapter) -> Capabilities:
@@ -62,18 +66,46 @@ def find_capabilities(chat: Adapter, tools: Adapter) -> Capabilities:
 
 
 def _is_stable(adapter: Adapter, tools: list[Json] | None) -> bool:
-    thought = {"reasoning_content": "Zq9"}
-    turns = (
-        [say("system", "Zq0"), say("user", "Zq1")]
-        if structure.NO_SYSTEM not in adapter.arranger(bool(tools)).rules
-        else [say("user", "Zq1")]
-    )
-    steps = [[calling(call(1)) | thought, result(1)], [calling(call(2)) | thought, result(2)]] if tools else []
-    before = ""
-    for step in ([], *steps, [say("assistant", "Zq2") | thought, say("user", "Zq3")]):
-        turns += step
-        prompt = adapter.prober.attempt(turns, tools=tools, add_generation_prompt=True)
-        if prompt is None or not prompt.startswith(before):
-            return False
-        before = prompt
+    """Whether turns stay as they were written, with reasoning and without, however thinking is switched."""
+    can_reason = adapter.format().reasoning is not None
+    for thinking in (None, True, False) if adapter.dialect.switch else (None,):
+        for reasons in (False, True) if can_reason and thinking is not False else (False,):
+            if not _keeps_turns(adapter, tools, thinking, reasons):
+                return False
     return True
+
+
+def _keeps_turns(adapter: Adapter, tools: list[Json] | None, thinking: bool | None, reasons: bool) -> bool:
+    format, arranger = adapter.format(), adapter.arranger(bool(tools))
+    turns = [say("system", "Zq0"), say("user", "Zq1")]
+
+    def render(generate: bool) -> str | None:
+        arrange = partial(arranger.arrange, notes=Notes())
+        return adapter.prober.attempt(
+            turns, tools=tools, add_generation_prompt=generate, thinking=thinking, arrange=arrange
+        )
+
+    texts = ("", "", "Zq6") if tools else ()
+    steps = [(calling(call(number), content=text), result(number)) for number, text in enumerate(texts, 1)]
+    steps += [(say("assistant", "Zq2"), say("user", "Zq3")), (say("assistant", "Zq4"), say("user", "Zq5"))]
+    prompt = render(True)
+    for count, (turn, reply) in enumerate(steps, 1):
+        if prompt is None:
+            return False
+        reasons = reasons and not opening(format, prompt[prompt.rfind("Zq") :]).reasoned
+        turns.append(turn | {"reasoning_content": "Zq9"} if reasons else turn)
+        latest = render(False) or ""
+        turns.append(reply)
+        before, prompt = prompt, render(True)
+        if prompt is None or not prompt.startswith(before) or not prompt.startswith(_through_stop(latest, format)):
+            return False
+        if reasons and prompt.count("Zq9") < count:
+            return False
+    last_turn = (prompt or "").rpartition("Zq4")[2].partition("Zq5")[0]
+    return any(stop in last_turn for stop in format.stops) or not format.stops
+
+
+def _through_stop(text: str, format: Format) -> str:
+    """A finished conversation without what the template adds after the last turn."""
+    start = text.rfind("Zq") + len("Zq0")
+    return text[: min((at + len(stop) for stop in format.stops if (at := text.find(stop, start)) >= 0), default=start)]

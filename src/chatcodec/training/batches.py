@@ -1,0 +1,175 @@
+"""`BatchEncoder`: rows in, samples out, a batch at a time. The `dataset` command and any scheduler run the same one."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from chatcodec.errors import ChatError, LimitError, LoadError, RequestError
+from chatcodec.training.rows import COLUMNS, arrow_rows, read_row, unpad
+from chatcodec.training.samples import IGNORED, Sample, Sampler
+from chatcodec.training.turns import Span
+
+if TYPE_CHECKING:
+    from chatcodec.template import ChatTemplate
+
+_NAMES = ("input_ids", "assistant_masks", "labels")
+"""As TRL's SFTTrainer takes them."""
+
+
+@dataclass
+class Tally:
+    rows: int = 0
+    """Read, whether refused or not."""
+    refused: int = 0
+    samples: int = 0
+    truncated: int = 0
+    tokens: int = 0
+    trained: int = 0
+    adaptations: Counter[str] = field(default_factory=Counter)
+    """Each change, and the number of rows that it was made to."""
+
+    def add(self, other: "Tally") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+
+
+@dataclass
+class Batch:
+    samples: list[Sample] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    faults: list[tuple[int, str]] = field(default_factory=list)
+    """The number of each refused row, and the cause."""
+
+    def to_json_lines(self) -> bytes:
+        rows = (dict(zip(_NAMES, (s.ids, list(s.mask()), s.labels()), strict=True)) for s in self.samples)
+        return msgspec.json.Encoder().encode_lines(rows)
+
+    def to_arrow(self) -> Any:
+        """A table, built from three flat buffers."""
+        import numpy
+
+        arrow, flat = import_arrow(), array("i")
+        for sample in self.samples:
+            flat.fromlist(sample.ids)
+        ids = numpy.frombuffer(flat, numpy.int32)
+        mask = numpy.frombuffer(b"".join([sample.mask() for sample in self.samples]), numpy.int8)
+        offsets = numpy.array([0, *accumulate(len(sample.ids) for sample in self.samples)], numpy.int32)
+
+        def wrapped(values: Any) -> Any:
+            # `pyarrow.array` would import pandas, which takes longer than thousands of rows do.
+            kind = arrow.from_numpy_dtype(values.dtype)
+            return arrow.Array.from_buffers(kind, len(values), [None, arrow.py_buffer(values)])
+
+        columns = (ids, mask, numpy.where(mask, ids, numpy.int32(IGNORED)))
+        lists = [arrow.ListArray.from_arrays(wrapped(offsets), wrapped(values)) for values in columns]
+        return arrow.Table.from_arrays(lists, names=_NAMES)
+
+
+class BatchEncoder:
+    """A picklable function from a batch of conversations to one of `input_ids`, `assistant_masks` and `labels`.
+
+    It takes an Arrow table or record batch and gives a table, or takes a dict of columns and gives a dict. A row that
+    is invalid, has nothing to train on or is longer than `max_length` raises RequestError, unless `skip_bad` drops it.
+    `per_turn` makes the samples of `encode_turns`. The other options are those of `encode`.
+    """
+
+    def __init__(
+        self,
+        template: "ChatTemplate",
+        tokenizer: Any = None,
+        *,
+        per_turn: bool = False,
+        max_length: int | None = None,
+        truncate: bool = False,
+        skip_bad: bool = False,
+        **options: Any,
+    ) -> None:
+        if (max_length is None and truncate) or (max_length is not None and max_length < 1):
+            raise RequestError("must be a positive number of tokens", "max_length")
+        self._sampler = Sampler(template, tokenizer, **options)
+        self._per_turn = per_turn
+        self._max_length = max_length
+        self._truncate = truncate
+        self.skip_bad = skip_bad
+        self._settings = {"per_turn": per_turn, "max_length": max_length, "truncate": truncate, "skip_bad": skip_bad}
+        self._settings |= options
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The same bytes before and after use, since `datasets` names its cache files by them."""
+        return partial(type(self), **self._settings), (self._sampler.template, self._sampler.tokenizer)
+
+    def __call__(self, batch: Any) -> Any:
+        if isinstance(batch, Mapping):
+            names = [name for name in batch if name in COLUMNS] or list(batch)[:1]
+            rows = [dict(zip(names, row, strict=True)) for row in zip(*(batch[name] for name in names), strict=True)]
+            encoded = self.encode(enumerate(rows), lambda row: unpad(msgspec.to_builtins(row, enc_hook=_listed)))
+        elif hasattr(batch, "schema") and hasattr(batch, "column"):
+            encoded = self.encode(enumerate(arrow_rows(batch)))
+        else:
+            raise RequestError(f"a batch must be an Arrow table or a dict of columns, not a {type(batch).__name__}")
+        if encoded.faults and not self.skip_bad:
+            raise RequestError("row {} of the batch: {}".format(*encoded.faults[0]))
+        table = encoded.to_arrow()
+        return table.to_pydict() if isinstance(batch, Mapping) else table
+
+    def encode(self, rows: Iterable[tuple[int, Any]], decode: Callable[[Any], Any] | None = None) -> Batch:
+        """Encode numbered rows. Unless bad ones are to be skipped, the first ends the batch."""
+        batch = Batch()
+        tally = batch.tally
+        for number, row in rows:
+            tally.rows += 1
+            try:
+                samples = self._samples(decode(row) if decode else row, tally)
+            except (ChatError, RecursionError) as error:
+                cause = error if isinstance(error, ChatError) else LimitError("the row nests too deeply")
+                batch.faults.append((number, str(cause)))
+                if self.skip_bad:
+                    continue
+                break
+            batch.samples += samples
+            if changes := {change for sample in samples for change in sample.notes}:
+                tally.adaptations.update(changes)
+        tally.refused, tally.samples = len(batch.faults), len(batch.samples)
+        tally.tokens = sum(len(sample.ids) for sample in batch.samples)
+        tally.trained = sum(sample.mask().count(1) for sample in batch.samples)
+        return batch
+
+    def _samples(self, row: Any, tally: Tally) -> list[Sample]:
+        fields, limit = read_row(row), self._max_length
+        samples = self._sampler.by_turn(fields) if self._per_turn else [self._sampler.whole(fields, with_others=False)]
+        if not any(sample.trained for sample in samples):
+            raise RequestError("there is no assistant turn to train on")
+        if limit is None or (longest := max(len(sample.ids) for sample in samples)) <= limit:
+            return samples
+        if not self._truncate:
+            raise RequestError(f"it has {longest:,} tokens, and the limit is {limit:,}; raise that, or truncate")
+        samples = [cut for sample in samples if (cut := _truncated(sample, limit)).trained]
+        if not samples:
+            raise RequestError(f"there is nothing to train on in its first {limit:,} tokens")
+        tally.truncated += 1
+        return samples
+
+
+def _truncated(sample: Sample, limit: int) -> Sample:
+    trained = [Span(start, min(end, limit), message) for start, end, message in sample.trained if start < limit]
+    return Sample(sample.ids[:limit], trained, [], sample.notes)
+
+
+def _listed(value: Any) -> Any:
+    """Batches of NumPy columns hold arrays where JSON has lists."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def import_arrow() -> Any:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise LoadError("Parquet and Arrow need pyarrow: pip install 'chatcodec[data]'") from None
+    return pyarrow

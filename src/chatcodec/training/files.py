@@ -1,0 +1,188 @@
+"""Streams a JSON Lines or Parquet file through a `BatchEncoder` on several cores, in order and in constant memory.
+
+This process only moves bytes: the workers decode the rows and serialise the samples.
+"""
+
+import codecs
+import multiprocessing
+import os
+import signal
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chatcodec.errors import LoadError, RequestError
+from chatcodec.request.typed import decode_json
+from chatcodec.sources.files import decode_text, unreadable
+from chatcodec.training.batches import Batch, BatchEncoder, Tally, import_arrow
+from chatcodec.training.rows import COLUMNS, arrow_rows, unpad
+
+_CHUNK_BYTES = 1 << 20
+_IS_PARQUET = {".parquet": True, ".pq": True, ".jsonl": False, ".ndjson": False, ".json": False}
+
+
+class _Chunk(NamedTuple):
+    first: int
+    """The number of its first row, from 1. In JSON Lines that is the line's number."""
+    rows: Any
+    """Whole lines as bytes, or an Arrow record batch."""
+    share: float
+    """How much of the file has been read with it."""
+
+
+class Progress(NamedTuple):
+    share: float
+    tally: Tally
+    faults: list[tuple[int, str]]
+    """The rows skipped since the last report."""
+
+
+class _Job(NamedTuple):
+    encoder: BatchEncoder
+    to_parquet: bool
+
+    def run(self, chunk: _Chunk) -> tuple[Any, Progress]:
+        if isinstance(chunk.rows, bytes):
+            lines = enumerate(chunk.rows.splitlines(), chunk.first)
+            batch = self.encoder.encode(((n, line) for n, line in lines if line and not line.isspace()), _decode)
+        else:
+            batch = self.encoder.encode(enumerate(arrow_rows(chunk.rows), chunk.first))
+        output = batch.to_arrow() if self.to_parquet else batch.to_json_lines()
+        return output, Progress(chunk.share, batch.tally, batch.faults)
+
+
+def encode_file(
+    encoder: BatchEncoder, source: Path, target: Path, workers: int, report: Callable[[Progress], None]
+) -> Tally:
+    """Write `target` whole or not at all. Its suffix gives its format."""
+    if target.suffix.lower() not in _IS_PARQUET:
+        raise LoadError(f"the name {target} must end in .parquet or .jsonl, to say which to write")
+    job, tally = _Job(encoder, _IS_PARQUET[target.suffix.lower()]), Tally()
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(source.open("rb"))
+        except (OSError, ValueError) as error:
+            raise unreadable(source, error) from None
+        if target.exists() and target.samefile(source):
+            raise LoadError(f"{target} is also the input; write to another file")
+        is_parquet = file.peek(4).startswith(b"PAR1")
+        if is_parquet or job.to_parquet:
+            import_arrow()  # Once for all the workers.
+        is_small = not is_parquet and source.is_file() and source.stat().st_size <= _CHUNK_BYTES
+        run = stack.enter_context(_pool(job, 1 if is_small else workers))
+        write = stack.enter_context(_writer(target, job.to_parquet))
+        for output, progress in run(_parquet_chunks(file, source) if is_parquet else _line_chunks(file, source)):
+            if progress.faults and not encoder.skip_bad:
+                number, cause = progress.faults[0]
+                raise RequestError(f"{source}, row {number}: {cause} (--skip-bad leaves such rows out)")
+            write(output)
+            tally.add(progress.tally)
+            report(progress._replace(tally=tally))
+        if not tally.samples:
+            raise RequestError(f"every row of {source} was refused" if tally.rows else f"{source} has no rows")
+    return tally
+
+
+def _decode(line: bytes) -> Any:
+    line = line.removeprefix(codecs.BOM_UTF8)
+    try:
+        row = decode_json(line, "")
+    except RequestError as error:
+        decode_text(line, "it")
+        raise RequestError(f"it {error}; JSON Lines has one whole JSON object on each line") from None
+    return unpad(row) if b"null" in line else row
+
+
+def _line_chunks(file: BufferedReader, source: Path) -> Iterator[_Chunk]:
+    size, done, first = os.fstat(file.fileno()).st_size, 0, 1
+    try:
+        while data := file.read(_CHUNK_BYTES) + file.readline():
+            lines = data if done else data.removeprefix(codecs.BOM_UTF8)
+            done += len(data)
+            yield _Chunk(first, lines, done / max(size, done))
+            first += data.count(b"\n")
+    except OSError as error:
+        raise unreadable(source, error) from None
+
+
+def _parquet_chunks(file: BufferedReader, source: Path) -> Iterator[_Chunk]:
+    arrow, done = import_arrow(), 0
+    try:
+        parquet = arrow.parquet.ParquetFile(file, buffer_size=_CHUNK_BYTES, pre_buffer=False)
+        about, names = parquet.metadata, parquet.schema_arrow.names
+        size = sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups))
+        rows = min(max(_CHUNK_BYTES * about.num_rows // max(size, 1), 1), 1024)
+        columns = [name for name in names if name in COLUMNS] or names[:1]
+        for batch in parquet.iter_batches(rows, columns=columns, use_threads=False):
+            yield _Chunk(done + 1, batch, (done + len(batch)) / about.num_rows)
+            done += len(batch)
+    except (arrow.ArrowException, OSError) as error:
+        raise unreadable(source, error) from None
+
+
+@contextmanager
+def _writer(target: Path, to_parquet: bool) -> Iterator[Callable[[Any], Any]]:
+    draft = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        with draft.open("wb") as file:
+            if to_parquet:
+                # A dictionary of ids costs more time than the rest of the writing, and zstd makes up for it.
+                options = {"use_dictionary": False, "write_statistics": False, "compression": "zstd"}
+                with import_arrow().parquet.ParquetWriter(file, Batch().to_arrow().schema, **options) as parquet:
+                    yield lambda table: len(table) and parquet.write_table(table)
+            else:
+                yield file.write
+        draft.replace(target)
+    except OSError as error:
+        raise LoadError(f"cannot write {target}: {error.strerror or error}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+_Results = Iterator[tuple[Any, Progress]]
+_worker: dict[str, _Job] = {}
+
+
+@contextmanager
+def _pool(job: _Job, workers: int) -> Iterator[Callable[[Iterator[_Chunk]], _Results]]:
+    """Gives a `map` of the job that keeps the order, and reads only a little ahead."""
+    if workers == 1:
+        yield lambda chunks: map(job.run, chunks)
+        return
+
+    def run(chunks: Iterator[_Chunk]) -> _Results:
+        pending: deque[Future[tuple[Any, Progress]]] = deque()
+        for chunk in chunks:
+            pending.append(pool.submit(_work, chunk))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+    # Forked workers share the vocabulary, and all that a first row makes of it and of the template.
+    job.encoder.encode([(0, [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}])])
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
+    pool = ProcessPoolExecutor(workers, context, _start_worker, (job,))
+    try:
+        pool.submit(int).result()  # The fork must come before the threads of Arrow and of the progress bar.
+        yield run
+    except BrokenExecutor:
+        raise LoadError("a worker was killed, perhaps for want of memory; try fewer --workers") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(job: _Job) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent cleans up, and stops the workers.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _worker["job"] = job
+
+
+def _work(chunk: _Chunk) -> tuple[Any, Progress]:
+    return _worker["job"].run(chunk)

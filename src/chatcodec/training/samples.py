@@ -1,0 +1,270 @@
+"""Conversations as training samples: ids, and which of them the model would have written."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.structs import replace
+
+from chatcodec.errors import RequestError
+from chatcodec.jinja import spans
+from chatcodec.profile import Rendered
+from chatcodec.request import structure
+from chatcodec.request.dialect import Notes
+from chatcodec.request.fields import Request, read_request
+from chatcodec.request.typed import Json
+from chatcodec.template import indices_of
+from chatcodec.tokens import Tokenizer, as_tokenizer
+from chatcodec.training.landmarks import landmarks
+from chatcodec.training.thoughts import LEFT_OUT, fit_reasoning, reasoning_of
+from chatcodec.training.turns import Span, Turns
+
+if TYPE_CHECKING:
+    from chatcodec.template import ChatTemplate
+
+IGNORED = -100
+"""The label that PyTorch's cross-entropy leaves out."""
+
+_TRAINED_WHEN = {"weight": 1, "train": 1, "training": 1, "trainable": 1, "loss": 1, "loss_mask": 1, "masked": 0}
+"""The keys by which data sets leave a message out of the loss, each with the value that keeps it in."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One training sample. Its four lists have an entry for each token."""
+
+    input_ids: list[int]
+    assistant_mask: list[int]
+    """1 for a token to train on, else 0."""
+    labels: list[int]
+    """The id where the mask is 1, else -100. They are not shifted."""
+    message_indices: list[int]
+    """The message whose text or turn the token is part of, or -1 for what the template puts between them."""
+    adaptations: list[str]
+    tokenizer: Tokenizer = field(repr=False, compare=False)
+
+    def _repr_html_(self) -> str:
+        from chatcodec.views import encoded_html
+
+        return encoded_html(self, self.tokenizer)
+
+
+class Sample(NamedTuple):
+    """An `Encoded` in brief. The spans count tokens."""
+
+    ids: list[int]
+    trained: list[Span]
+    others: list[Span]
+    notes: Notes
+
+    def mask(self) -> bytearray:
+        mask = bytearray(len(self.ids))
+        for start, end, _ in self.trained:
+            mask[start:end] = b"\1" * (end - start)
+        return mask
+
+    def labels(self) -> list[int]:
+        labels = [IGNORED] * len(self.ids)
+        for start, end, _ in self.trained:
+            labels[start:end] = self.ids[start:end]
+        return labels
+
+
+def encode(
+    template: "ChatTemplate", messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, **options: Any
+) -> Encoded:
+    """The options are those of `Sampler`, and any other field of a request or variable of the template."""
+    sampler = Sampler(template, tokenizer, **options)
+    return sampler.encoded(sampler.whole({"messages": messages, "tools": tools}))
+
+
+def encode_turns(
+    template: "ChatTemplate", messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, **options: Any
+) -> list[Encoded]:
+    sampler = Sampler(template, tokenizer, **options)
+    return list(map(sampler.encoded, sampler.by_turn({"messages": messages, "tools": tools})))
+
+
+class _View(NamedTuple):
+    """A render, with its turns found."""
+
+    rendered: Rendered
+    leaves: list[str]
+    turns: Turns
+
+
+class Sampler:
+    """Makes samples under one set of options. A conversation's own `fields` go before the options."""
+
+    def __init__(
+        self,
+        template: "ChatTemplate",
+        tokenizer: Any = None,
+        /,
+        *,
+        trusted_roles: Collection[str] = ("assistant",),
+        add_bos: bool = False,
+        now: datetime | None = None,
+        **options: Any,
+    ) -> None:
+        self.template = template
+        self.tokenizer = template.tokenizer if tokenizer is None else as_tokenizer(tokenizer)
+        self._trusted_roles = trusted_roles
+        self._add_bos = add_bos
+        self._now = now
+        self._options = options
+
+    def encoded(self, sample: Sample) -> Encoded:
+        indices = [-1] * len(sample.ids)
+        for start, end, message in chain(sample.others, sample.trained):
+            indices[start:end] = [message] * (end - start)
+        mask = list(sample.mask())
+        return Encoded(sample.ids, mask, sample.labels(), indices, sample.notes.lines(), self.tokenizer)
+
+    def whole(self, fields: Json, with_others: bool = True) -> Sample:
+        """The conversation as the template writes it, from one render."""
+        request, untrained = self._read(fields)
+        view = self._view(request)
+        rendered, _, turns = view
+        self._close(view)
+        self._note_losses(rendered, turns.written, untrained)
+        trained = [span for span in turns.written if span.message not in untrained] if untrained else turns.written
+        if not with_others:
+            ids, trained = self._tokenize(view, trained)
+            return Sample(ids, trained, [], rendered.notes)
+        ids, located = self._tokenize(view, sorted(turns.written + turns.context))
+        messages = {span.message for span in trained}
+        others = [span for span in located if span.message not in messages]
+        return Sample(ids, [span for span in located if span.message in messages], others, rendered.notes)
+
+    def by_turn(self, fields: Json) -> list[Sample]:
+        """Each trained turn after the very ids of its prompt. One sample takes turns for as long as that holds."""
+        request, untrained = self._read(fields)
+        whole = self._view(request).rendered  # Faults are reported by the caller's own indices.
+        request, sources = _one_call_a_turn(request, whole)
+        samples: list[Sample] = []
+        for at, message in enumerate(request.messages):
+            if message["role"] != "assistant" or sources[at] in untrained:
+                continue
+            ids, trained, others, notes = self._turn(request, at, whole.now)
+            trained, others = ([span._replace(message=sources[span.message]) for span in each] for each in (trained, others))
+            notes = Notes({change: sorted({sources[n] for n in places}) for change, places in notes.items()})
+            if len(sources) > len(whole.request.messages):
+                notes.add(structure.ONE_CALL.note)
+            if samples and ids[: len(samples[-1].ids)] == samples[-1].ids:
+                earlier = samples.pop()
+                trained = earlier.trained + trained
+                if lost := earlier.notes.get(LEFT_OUT):
+                    notes[LEFT_OUT] = lost + notes.get(LEFT_OUT, [])
+            samples.append(Sample(ids, trained, others, notes))
+        return samples
+
+    def _turn(self, request: Request, at: int, now: datetime | None) -> Sample:
+        """The prompt for message `at`, then that message as the template writes it while it is the latest."""
+        messages = request.messages
+        last = self._view(replace(request, messages=messages[: at + 1], add_generation_prompt=False), now)
+        self._close(last)
+        written = [span for span in last.turns.written if span.message == at]
+        if not written:
+            raise RequestError("this template does not show this turn; give it a weight of 0", f"messages[{at}]")
+        text, start = spans.join(last.leaves), written[0].start
+        if at:
+            before = replace(request, messages=messages[:at], add_generation_prompt=True, continued=False)
+            prompt = self._view(before, now)
+            ids, others = self._tokenize(prompt, sorted(prompt.turns.written + prompt.turns.context))
+            if text.startswith(prompt.rendered.text):
+                start = min(len(prompt.rendered.text), written[0].end)
+        else:
+            prompt = last._replace(leaves=spans.flatten(spans.cut(text, [(0, start)])))
+            ids, others = self._tokenize(prompt, [])
+        bounds = [start, *list(chain.from_iterable(span[:2] for span in written))[1:]]
+        stretches = spans.cut(text, zip(bounds, bounds[1:], strict=False))  # noqa: RUF007
+        notes = last.rendered.notes
+        notes.pop(LEFT_OUT, None)
+        if at:
+            stretches[0] = fit_reasoning(stretches[0], stretches[1:], prompt.rendered, messages[at], at, notes)
+        trained = []
+        for place, stretch in enumerate(stretches):
+            done = len(ids)
+            parts = spans.prompt_parts([stretch], last.rendered.trusted)
+            ids += self.tokenizer.encode(parts, after=ids[-1] if ids else None)
+            if place % 2 == 0:  # The odd ones lie between the turns of a message that was split.
+                trained.append(Span(done, len(ids), at))
+        return Sample(ids, trained, others, notes)
+
+    def _read(self, fields: Json) -> tuple[Request, set[int]]:
+        given = self._options | fields if self._options else fields
+        request = read_request(given, self.template.limits)
+        request.add_generation_prompt = bool(given.get("add_generation_prompt"))
+        return request, set(_untrained(request.messages))
+
+    def _view(self, request: Request, now: datetime | None = None) -> _View:
+        messages = request.messages
+        trusted = indices_of(messages, self._trusted_roles)
+        rendered = self.template.prepare(request, now or self._now, trusted, range(len(messages)))
+        leaves = spans.flatten(rendered.pieces)
+        return _View(rendered, leaves, Turns(leaves, messages, landmarks(self.template, rendered)))
+
+    def _close(self, view: _View) -> None:
+        """Some templates leave a turn's stop for the next message to write. The model must still learn to stop."""
+        rendered, leaves, turns = view
+        if turns.is_stopped or not turns.written or rendered.request.continued:
+            return
+        start, end, at = turns.written[-1]
+        if rendered.text[end:].strip():
+            return
+        message, marks = rendered.request.messages[at], landmarks(self.template, rendered)
+        ending = marks.call_ending if message.get("tool_calls") or message.get("function_call") else marks.text_ending
+        if ending:
+            leaves.append(spans.Own(ending.removeprefix(rendered.text[end:])))
+            turns.written[-1] = Span(start, len(rendered.text) + len(leaves[-1]), at)
+            rendered.notes.add("the last turn was given its stop", at)
+
+    def _note_losses(self, rendered: Rendered, written: list[Span], untrained: set[int]) -> None:
+        notes, inline = rendered.notes, rendered.profile.adapter.inline
+        ends = {span.message: span.end for span in written}
+        starts = {span.message: span.start for span in reversed(written)}
+        notes.pop(LEFT_OUT, None)
+        for at, message in enumerate(rendered.request.messages):
+            if message["role"] == "assistant":
+                reasoning = reasoning_of(message, inline)
+                if reasoning and rendered.text.find(reasoning, starts.get(at, 0), ends.get(at, 0)) < 0:
+                    notes.add(LEFT_OUT, at)
+                if at not in ends and at not in untrained:
+                    notes.add("the template shows no turn for this message, so it is not trained on", at)
+
+    def _tokenize(self, view: _View, wanted: list[Span]) -> tuple[list[int], list[Span]]:
+        """The ids, and the tokens that hold any part of each span."""
+        parts = spans.prompt_parts(view.leaves, view.rendered.trusted)
+        cuts = [at for span in wanted for at in span[:2]]
+        bos = self.template.special_tokens.get("bos_token")
+        ids, counts = self.tokenizer.encode_cut(parts, cuts, self._add_bos, bos=bos)
+        edges = zip(counts[::2], counts[1::2], wanted, strict=True)
+        return ids, [Span(start[0], end[1], span[2]) for start, end, span in edges]
+
+
+def _untrained(messages: Iterable[Any]) -> Iterator[int]:
+    """The messages that are left out of the loss. The keys that say so are removed, as no template is to see them."""
+    for at, message in enumerate(messages):
+        if type(message) is dict and len(message) > 2:
+            for key in _TRAINED_WHEN.keys() & message.keys():
+                value = message.pop(key)
+                if value not in (None, 0, 1):
+                    raise RequestError("must be 0 or 1, or true or false", f"messages[{at}].{key}")
+                if value is not None and value != _TRAINED_WHEN[key]:
+                    yield at
+
+
+def _one_call_a_turn(request: Request, whole: Rendered) -> tuple[Request, list[int]]:
+    """Split parallel calls where the template must, as each then has a prompt of its own. Gives each message's source."""
+    profile, messages = whole.profile, request.messages
+    if structure.ONE_CALL not in profile.adapter.arranger(bool(whole.toolkit and profile.dialect.tools_key)).rules:
+        return request, list(range(len(messages)))
+    shape = "".join(structure.letter(m) if m.get("tool_calls") else structure.LETTERS.get(m["role"], "o") for m in messages)
+    arranged = structure.Arranger([structure.ONE_CALL], lambda: profile.format).arrange(messages, Notes(), shape)
+    places = {id(message): at for at, message in enumerate(messages)}
+    owners = {id(each): at for at, message in enumerate(messages) for each in message.get("tool_calls") or ()}
+    sources = [places[id(m)] if id(m) in places else owners[id(m["tool_calls"][0])] for m in arranged]
+    return replace(request, messages=arranged), sources

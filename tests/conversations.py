@@ -1,0 +1,46 @@
+"""Conversations to train on, and a tokenizer with a token for each byte, under which a mask is exact to the letter."""
+
+from itertools import groupby
+
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+
+from chatcodec.formats.records import markers_in
+from chatcodec.tokens import as_tokenizer
+
+PARAMETERS = {"type": "object", "properties": {"query": {"type": "string", "description": "Words."}}, "required": []}
+TOOLS = [{"type": "function", "function": {"name": "find", "description": "Finds.", "parameters": PARAMETERS}}]
+
+
+def say(role, content, **more):
+    return {"role": role, "content": content, **more}
+
+
+def calling(*queries, content="", **more):
+    functions = {query: {"name": "find", "arguments": {"query": query} if query else {}} for query in queries}
+    calls = [{"id": f"call{query:x<5}", "type": "function", "function": functions[query]} for query in queries]
+    return say("assistant", content, tool_calls=calls, **more)
+
+
+def result(query, content):
+    return say("tool", content, tool_call_id=f"call{query:x<5}")
+
+
+def raw_tokenizer(markers):
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({letter: at for at, letter in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens([AddedToken(marker, normalized=False) for marker in sorted(set(markers))])
+    return tokenizer
+
+
+def tokenizer_for(template):
+    format = template.format
+    return as_tokenizer(raw_tokenizer([*format.markers, *markers_in(format.header), *template.special_tokens.values()]))
+
+
+def trained(encoded):
+    """The text of each run of the mask, with the messages that it belongs to."""
+    tokens = zip(encoded.assistant_mask, encoded.message_indices, encoded.input_ids, strict=True)
+    runs = groupby(tokens, lambda token: token[:2])
+    return [(at, encoded.tokenizer.decode(token[2] for token in run)) for (on, at), run in runs if on]

@@ -16,8 +16,8 @@ ids = params.tokenize_prompt()
 turn_start = template.tokenizer.controls["<|im_start|>"]
 print(f"\n== {len(ids)} token ids\n{ids[:12]} ...")
 print(
-    f"The prompt spells <|im_start|> {params.prompt.count('<|im_start|>')} times. It is a token {ids.count(turn_start)} "
-    "times: the one in the tool's result stays text."
+    f"The prompt spells <|im_start|> {params.prompt.count('<|im_start|>')} times.",
+    f"It is a token {ids.count(turn_start)} times: the one in the tool's result stays text.",
 )
 
 print("\n== The grammar, which applies after", [trigger.value for trigger in params.grammar_triggers])

@@ -231,6 +231,7 @@ def test_a_template_with_no_tools_gets_the_generic_ones():
     assert f"<assistant>{written}</t><user><tool_response>\nr\n</tool_response></t>" in params.prompt
     assert params.parse(written)["tool_calls"][0]["function"]["name"] == "f"
     assert params.grammar
+    assert "past calls were written as text" in params.adaptations
 
 
 def test_a_template_that_only_lists_tools_is_told_how_to_call():

@@ -61,13 +61,12 @@ def _after_blank(role: str) -> Callable[[list[Json], Format], list[Json]]:
 
 
 def _calls_as_text(messages: list[Json], format: Format) -> list[Json]:
-    (message,) = messages
-    content, calls = (
-        message.get("content"),
-        generic.calls_text(format, message.pop("tool_calls"), bool(message.get("content"))),
-    )
-    message["content"] = joined(content, calls) if isinstance(content, list) else spans.join([content or "", calls])
-    return messages
+    message = dict(messages[0])
+    content = message.get("content") or ""
+    calls = generic.calls_text(format, message.pop("tool_calls"), after_text=bool(content))
+    return [
+        message | {"content": joined(content, calls) if isinstance(content, list) else spans.join([content, calls])}
+    ]
 
 
 def _results_as_text(messages: list[Json], _format: Format) -> list[Json]:
@@ -108,7 +107,7 @@ def _text_before_calls(messages: list[Json], _format: Format) -> list[Json]:
 class Rule(NamedTuple):
     note: str
     pattern: re.Pattern[str]
-    """Its one group is the messages that `change` gets and replaces."""
+    """Its one group is the messages that `change` gets. It changes none of them in place."""
     probe: list[Json]
     change: Callable[[list[Json], Format], list[Json]]
 
@@ -171,9 +170,8 @@ class Arranger:
             at = 0
             for match in rule.pattern.finditer(shape):
                 taken = messages[match.start(1) : match.end(1)]
-                before = [*map(id, taken), *map(len, taken)]
                 changed = rule.change(taken, self.format())
-                if before != [*map(id, changed), *map(len, changed)]:
+                if changed != taken:
                     notes.add(rule.note)
                 arranged += messages[at : match.start(1)] + changed
                 at = match.end(1)
@@ -195,7 +193,7 @@ def needed_rules(
     """The `given` rules, and each other one whose probe does not pass under the rules before it."""
     rules = [rule for rule in given if rule not in RULES]
     for rule in RULES:
-        shape = "".join(map(letter, Arranger(rules, format).arrange([dict(m) for m in rule.probe], Notes())))
+        shape = "".join(map(letter, Arranger(rules, format).arrange(rule.probe, Notes())))
         if rule in given or (rule.pattern.search(shape) and not passes(rule.probe, Arranger(rules, format))):
             rules.append(rule)
     return Arranger(rules, format)

@@ -8,10 +8,10 @@ import threading
 from contextlib import contextmanager
 from functools import cache
 
-import families
 import httpx
-import vocabularies
 
+import families
+import vocabularies
 from chatcodec import ChatTemplate
 from chatcodec.server import Upstream, create_app
 from chatcodec.server.listening import bind, server_for, url_of

@@ -4,13 +4,13 @@ import json
 import socket
 import sys
 
-import families
 import httpx
 import pytest
-import serving
-import vocabularies
 from typer.testing import CliRunner
 
+import families
+import serving
+import vocabularies
 from chatcodec import LoadError
 from chatcodec.cli import app
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from serving import HELLO, PATH, ask, client_of, small_template
 
 from chatcodec import PromptPart
 from chatcodec.server import Embedded
 from chatcodec.server.engine import Facts
+from serving import HELLO, PATH, ask, client_of, small_template
 
 
 class Model:

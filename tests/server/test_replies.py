@@ -5,10 +5,10 @@ import random
 
 import openai
 import pytest
-from serving import CITY, HELLO, PATH, WEATHER, ask, small_template
 
 from chatcodec import PromptPart
 from chatcodec.server.stops import Stops
+from serving import CITY, HELLO, PATH, WEATHER, ask, small_template
 
 END = "<|im_end|>"
 CLOCK = {"type": "function", "function": {"name": "get_time"}}
@@ -102,7 +102,13 @@ def test_a_cut_call_is_content_and_whole_ones_stay(client, mock, stream, fields)
 
 
 STRICT = {"tools": [{"type": "function", "function": WEATHER["function"] | {"strict": True}}]}
+SLOPPY = {
+    "type": "dict",
+    "description": None,
+    "properties": {"title": {"type": "float", "required": True, "minimum": None}, "type": {"const": {"type": "int"}}},
+}
 INVALID = [
+    (answer_in(SLOPPY), '{"title": "Oslo"}', "/title"),
     (FORCED, "It is sunny.", "no call"),
     (FORCED, call(city=7), "/city"),
     (FORCED, call(), "required"),
@@ -140,6 +146,7 @@ def test_a_second_call_where_one_was_asked_for(client, mock):
         (answer_in(CITY), '<think>\nhm\n</think>\n\n{"city": "Oslo"}', "stop"),
         (answer_in(CITY) | {"tools": [CLOCK]}, call("get_time"), "tool_calls"),
         (answer_in({"type": "number", "multipleOf": 0.1}), "0.3", "stop"),
+        (answer_in(SLOPPY), '{"title": 1.5, "type": {"type": "int"}}', "stop"),
     ],
 )
 def test_valid_output_passes(client, mock, stream, fields, text, finish_reason):

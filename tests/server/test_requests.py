@@ -5,10 +5,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from serving import HELLO, PATH, WEATHER, ask, client_of, gateway, small_template
 
 from chatcodec import ChatTemplate
 from chatcodec.server import Upstream
+from serving import HELLO, PATH, WEATHER, ask, client_of, gateway, small_template
 
 JSON = {"content-type": "application/json"}
 

@@ -5,13 +5,13 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import vocabularies
-from serving import HELLO, PATH, WEATHER, ask, client_of, gateway, small_template
-from upstreams import DIE, FAIL, Mock, running
 
+import vocabularies
 from chatcodec import ChatTemplate
 from chatcodec.server import Upstream
 from chatcodec.tokens.loading import from_backend
+from serving import HELLO, PATH, WEATHER, ask, client_of, gateway, small_template
+from upstreams import DIE, FAIL, Mock, running
 
 END = "<|im_end|>"
 SAMPLING = {"temperature": 0.5, "top_p": 0.9, "top_k": 7, "min_p": 0.1, "presence_penalty": 1, "frequency_penalty": -1}
@@ -24,8 +24,12 @@ def test_the_engine_gets_safe_ids_the_grammar_and_the_sampling(each_client, mock
     own = {"repetition_penalty": 1.5, "logit_bias": {"5": -100}}
     wanted = {
         "llama.cpp": {
-            "repeat_penalty": 1.5, "logit_bias": [[5, -100]], "seed": 3, "n_predict": 9,
-            "grammar": params.grammar, "grammar_lazy": True,
+            "repeat_penalty": 1.5,
+            "logit_bias": [[5, -100]],
+            "seed": 3,
+            "n_predict": 9,
+            "grammar": params.grammar,
+            "grammar_lazy": True,
         },
         "vllm": {**own, "seed": 3, "max_tokens": 9, "structured_outputs": {"grammar": params.eager_grammar}},
         "sglang": {**own, "sampling_seed": 3, "max_new_tokens": 9, "ebnf": params.eager_grammar},

@@ -1,27 +1,32 @@
 """Holds output to what the request demanded, since an engine that cannot load a grammar may go on without it."""
 
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import jsonschema_rs
 import msgspec
 
 from chatcodec import ChatParams, RequestError
+from chatcodec.grammar.schema.keywords import Sub, kinds_of
 from chatcodec.server.errors import ApiError
 
 # Many schemas use an older draft's keywords and do not say so.
 _DRAFTS = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)
+_NOTES = ("title", "description", "default", "examples", "$comment")
+_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+_DATA = ("const", "enum", "dependentRequired")
 
 
 class Checks:
     """Calls are checked if they are forced or their tool is strict, and an answer if it has a `response_format`."""
 
     def __init__(self, params: ChatParams) -> None:
-        demand, tools = params._rendered.request.demand, getattr(params._rendered.toolkit, "by_name", {})
+        demand = params.demand
         self._is_forced = demand.tool_choice == "required"
         self._is_single = not demand.parallel or demand.tool_name is not None
         self._tools = {
             tool.name: _validator(tool.parameters, f"tools[{at}].function.parameters")
-            for at, tool in enumerate(tools.values())
+            for at, tool in enumerate(params.tools.values())
             if (self._is_forced or tool.strict) and demand.tool_name in (None, tool.name)
         }
         self._answer = None if demand.schema is None else _validator(demand.schema, "response_format")
@@ -47,13 +52,34 @@ class Checks:
 
 
 def _validator(schema: Any, path: str) -> Any:
-    faults = []
+    schema, faults = _standard(schema, path), []
     for draft in _DRAFTS:
         try:
             return draft(schema, retriever=_fetch_nothing, validate_formats=False)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             faults.append(str(error).partition("\n")[0])
     raise RequestError(f"is not a JSON Schema that output can be checked against: {faults[0]:.300}", path)
+
+
+def _standard(schema: Any, path: str) -> Any:
+    """The schema without the slips that a grammar forgives: Python's type names, null keywords, `required: true`."""
+    if isinstance(schema, list):
+        return [_standard(each, path) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    standard: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key in _NOTES or (value is None and key != "const") or (key == "required" and isinstance(value, bool)):
+            continue
+        if key == "type":
+            with suppress(RequestError, AttributeError, TypeError):  # What is no type is for the validator to judge.
+                value = ["number" if kind == "fraction" else kind for kind in sorted(kinds_of(Sub(schema, path)))]
+        elif key in _MAPS and isinstance(value, dict):
+            value = {name: _standard(each, path) for name, each in value.items()}
+        elif key not in _DATA:
+            value = _standard(value, path)
+        standard[key] = value
+    return standard
 
 
 def _fetch_nothing(uri: str) -> NoReturn:

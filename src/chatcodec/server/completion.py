@@ -4,7 +4,9 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncGenerator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from chatcodec import ChatTemplate
@@ -12,6 +14,9 @@ from chatcodec.server.engine import Engine, Facts, Job
 from chatcodec.server.errors import ApiError, past_context
 from chatcodec.server.fields import read_fields
 from chatcodec.server.reply import Json, Reply
+
+_WORKERS = ThreadPoolExecutor(4, "chatcodec-request")
+"""Few, since they share one interpreter, and the tokenizer keeps a large cache for each thread."""
 
 
 class Completion:
@@ -30,12 +35,14 @@ class Completion:
     @classmethod
     async def begin(cls, template: ChatTemplate, engine: Engine[Any], model: str, body: bytes) -> "Completion":
         """All that takes time in proportion to the request is done in a thread."""
+        in_thread = partial(asyncio.get_running_loop().run_in_executor, _WORKERS)
+        read = partial(cls, template, engine, model, body)
         try:
             facts = await engine.facts()
         except ApiError:
-            await asyncio.to_thread(cls, template, engine, model, body)  # A bad request is the first fault to report.
+            await in_thread(read)  # A bad request is the first fault to report.
             raise
-        return await asyncio.to_thread(lambda: cls(template, engine, model, body)._prepared(facts))
+        return await in_thread(lambda: read()._prepared(facts))
 
     def _prepared(self, facts: Facts) -> "Completion":
         prompt = self._params.tokenize_prompt(add_bos=facts.add_bos)

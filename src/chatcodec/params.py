@@ -68,21 +68,7 @@ class ChatParams:
     @cached_property
     def generation_prompt(self) -> str:
         """The end of the prompt that `add_generation_prompt` is the cause of."""
-        rendered = self._rendered
-        if not rendered.request.add_generation_prompt:
-            return ""
-        without = self._rendered.profile.program.pieces(
-            rendered.variables | {"add_generation_prompt": False}, rendered.now
-        )
-        if self.prompt.startswith(finished := "".join(without)):
-            return self.prompt[len(finished) :]
-        # Some templates end a finished conversation with a token of their own.
-        for at, (ours, theirs) in enumerate(
-            zip(leaves := spans.flatten(rendered.pieces), spans.flatten(without), strict=False)
-        ):
-            if ours != theirs:
-                return "".join(leaves[at:])
-        return ""
+        return self._rendered.profile.generation_prompt(self._rendered)
 
     @property
     def adaptations(self) -> list[str]:
@@ -221,7 +207,13 @@ class ChatParams:
         return self._start
 
     def _new_id(self, name: str, index: int) -> str:
-        return new_id(self._rendered.profile.dialect, name, self._past_calls + index)
+        """Parsing an output again gives the same ids, which is how `extend` ties results to calls."""
+        made = new_id(self._rendered.profile.dialect, name, self._past_calls + index)
+        return self._call_ids.setdefault((name, index), made)
+
+    @cached_property
+    def _call_ids(self) -> dict[tuple[str, int], str]:
+        return {}
 
     @cached_property
     def _past_calls(self) -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Container, Iterator
 from datetime import datetime
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -115,6 +117,19 @@ class Profile:
         if not text.isascii():
             _check_unicode(text, request)
         return Rendered(self, request, toolkit, trusted, fitted, now, pieces, text, changes)
+
+    def generation_prompt(self, rendered: Rendered) -> str:
+        if not rendered.request.add_generation_prompt:
+            return ""
+        ours, finished = (
+            spans.flatten(self.program.pieces(rendered.variables | {"add_generation_prompt": add}, rendered.now))
+            for add in (True, False)
+        )
+        if (text := "".join(ours)).startswith(start := "".join(finished)):
+            return text[len(start) :]
+        # Some templates end a finished conversation with a token of their own.
+        shared = sum(1 for _ in takewhile(bool, map(eq, ours, finished)))
+        return "".join(ours[shared:])
 
     def opening(self, rendered: Rendered) -> Opening:
         """The state that the prompt leaves the model's turn in."""

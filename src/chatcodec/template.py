@@ -104,8 +104,11 @@ class ChatTemplate:
                 f"{what} has no chat template. Supply one with template=TEXT, or with --template FILE on the command "
                 "line; a base model's instruction-tuned sibling usually has one"
             )
+        chosen = found.templates if template is None else template
+        if any(not text.strip() for text in (chosen.values() if isinstance(chosen, Mapping) else [chosen])):
+            raise LoadError(f"the chat template for {what} is empty")
         settings = {**found.special_tokens, "end_tokens": found.end_tokens, **settings}
-        return cls(found.templates if template is None else template, **settings)
+        return cls(chosen, **settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
         tokenizer = self._tokenizer
@@ -270,7 +273,7 @@ def _render_arguments(request: RenderInput) -> Json:
     options = fields.pop("chat_template_kwargs", None) or {}
     if not isinstance(options, dict):
         raise RequestError("must be an object", "chat_template_kwargs")
-    return {key: value for key, value in (options | fields | options).items() if key != "self"}
+    return {str(key): value for key, value in (fields | options).items() if key != "self"}
 
 
 def _read_format(format: Format | str | Path | None) -> Format | None:

@@ -1,10 +1,10 @@
 """Real templates, through the public interface."""
 
-import corpus
 import pytest
-from streams import TOOLS, calls_of, turn
 
+import corpus
 from chatcodec import Format
+from streams import TOOLS, calls_of, turn
 
 ASK = [{"role": "user", "content": "Go."}]
 OFFERED = [{"type": "function", "function": {"name": t.name, "parameters": t.parameters}} for t in TOOLS.values()]

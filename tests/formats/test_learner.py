@@ -5,14 +5,14 @@ import re
 
 import jinja2
 import pytest
-from families import FORMATS, source
 from msgspec.structs import replace
-from streams import TOOLS, calls_of, every_way
 
 from chatcodec.errors import TemplateError
-from chatcodec.formats.learner import GENERIC_CALLS, learn
+from chatcodec.formats.learner import learn
 from chatcodec.formats.opening import opening
-from chatcodec.formats.records import Block, Origins
+from chatcodec.formats.records import GENERIC_CALLS, Block, Origins
+from families import FORMATS, source
+from streams import TOOLS, calls_of, every_way
 
 ASK = [{"role": "user", "content": "Go."}]
 OFFERED = [{"type": "function", "function": {"name": t.name, "parameters": t.parameters}} for t in TOOLS.values()]

@@ -3,15 +3,15 @@
 import json
 
 import pytest
-from families import FORMATS, VARIANTS, chatml
 from msgspec.structs import replace
-from streams import calls_of, every_way
 
 from chatcodec.errors import LoadError, RequestError
 from chatcodec.formats.opening import Opening, opening
 from chatcodec.formats.overriding import apply_overrides, overrides
 from chatcodec.formats.records import Block, Calls, Format, Pairs
 from chatcodec.formats.writing import write_calls
+from families import FORMATS, VARIANTS, chatml
+from streams import calls_of, every_way
 
 ALL = FORMATS | VARIANTS
 

@@ -33,7 +33,7 @@ class CallLearner:
             self._one = probes.turn(calls=ONE_CALL)
             probes.error = error or probes.error
         self.shown = NAMES[0] in self._one or VALUES[0] in self._one
-        self.refused = not self._one
+        self.refused = not (self._one or probes.turn(CONTENT, calls=ONE_CALL))
         self._two = probes.turn(calls=_TWO_CALLS) if self.shown else ""
         if not (NAMES[0] in self._two and NAMES[1] in self._two):
             self._two = ""

@@ -244,6 +244,9 @@ class Layout:
         if self.ends_turns:
             self.before_stop = leading_space(ending)
             self._stop_at(ending)
+            earlier = solid(self._onward)[:1]
+            if not opener and earlier == solid(self._user_end)[:1] and markers_in("".join(earlier)):
+                self.stops += earlier  # OLMo ends only the last turn with the EOS, and earlier ones as the user's.
         else:
             self.stop_before(self._onward)
         # `</s>` is also HTML, and a stand-in where a tokenizer has no end token: it counts only if it is written.

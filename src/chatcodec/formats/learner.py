@@ -8,23 +8,15 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from chatcodec.errors import LoadError, ParseError
+from chatcodec.errors import LoadError, ParseError, TemplateRaised
 from chatcodec.formats.call_syntax import CallLearner
 from chatcodec.formats.layout import Layout
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.overriding import apply_overrides
 from chatcodec.formats.probes import Call, Prober, Probes, schema_of
-from chatcodec.formats.records import Calls, Format, Origins
+from chatcodec.formats.records import GENERIC_CALLS, Calls, Format, Origins
 from chatcodec.parsing import Stream, parse
 from chatcodec.records import Tool
-
-GENERIC_CALLS = Calls(
-    call=("<tool_call>\n{object}\n</tool_call>",),
-    object='{"name": "{name}", "arguments": {args}}',
-    separator="\n",
-    gap="\n",
-)
-"""For templates that never show a call. It is the syntax that most models have seen."""
 
 _NOTE: Call = ("save_note", {"text": "Two words, é", "count": 12, "pinned": True, "zip": "90210"})
 _PLAN: Call = ("plan-trip", {"stops": ["Oslo", "7"], "limits": {"cost": -2.5, "mode": "rail"}})
@@ -40,7 +32,9 @@ def learn(prober: Prober) -> Format:
     if learner.shown:
         calls, unlearned = _verified(learner, probes, layout)
     elif learner.refused and "tool_calls" in probes.source and probes.error:
-        unlearned = f"the template fails on a turn with a call ({probes.error})"
+        # A template that refuses calls on purpose, and lists no tools, simply has none.
+        is_toolless = isinstance(probes.error, TemplateRaised) and not probes.lists_tools()
+        unlearned = None if is_toolless else f"the template fails on a turn with a call ({probes.error})"
     format = apply_overrides(replace(_format(layout, calls), unlearned=unlearned), probes.source)
     if format.calls is None and format.unlearned is None:
         return replace(format, calls=GENERIC_CALLS, origins=replace(format.origins, calls="generic"))

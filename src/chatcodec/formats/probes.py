@@ -82,6 +82,12 @@ class Probes:
     def prompt(self, thinking: bool | None = None, add_generation_prompt: bool = True) -> str:
         return self._render([], (), thinking, add_generation_prompt)
 
+    def lists_tools(self) -> bool:
+        try:
+            return NAMES[0] in self._prober.render([_user(ASK)], tools=_tools(()), add_generation_prompt=True)
+        except TemplateError:
+            return False
+
     def turn(self, content: str = "", reasoning: str = "", calls: Sequence[Call] = (), past: bool = False) -> str:
         """An assistant turn that is the last one, or with `past`, one that the user has answered."""
         turn: dict[str, Any] = {"role": "assistant", "content": content}

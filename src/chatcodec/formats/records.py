@@ -157,6 +157,15 @@ class Calls(_Record, frozen=True, kw_only=True):
         return self.anchored and not markers_in(opener)
 
 
+GENERIC_CALLS = Calls(
+    call=("<tool_call>\n{object}\n</tool_call>",),
+    object='{"name": "{name}", "arguments": {args}}',
+    separator="\n",
+    gap="\n",
+)
+"""For templates that never show a call. It is the syntax that most models have seen."""
+
+
 def is_plain(opener: str) -> bool:
     """Whether an opener is mere punctuation, such as `[` or nothing. Only an offered tool's name makes that a call."""
     return not markers_in(opener) and not any(map(str.isalpha, opener))

@@ -40,11 +40,12 @@ def forced_turn(format: Format, opening: Opening, calls: Node, answer: Node) -> 
     content = format.content
     opener, closer = _markers(content.open[:1]), _markers(content.close)
     answer = seq(answer, GAP, optional(closer))
+    is_bare = content.optional or not content.open
     if opening.place == "content":
         return seq(GAP, either(answer, seq(seq(closer, GAP) if content.close else EMPTY, calls)))
     # Some templates write an empty content block before their calls.
     inside = seq(opener, GAP, either(answer, seq(closer, GAP, calls := rule("calls", calls))))
-    rest = rule("rest", either(calls, inside if content.open else answer))
+    rest = rule("rest", either(calls, inside if content.open else NEVER, answer if is_bare else NEVER))
     if format.reasoning is None or opening.reasoned:
         return seq(GAP, rest)
     thought = _reasoning(format.reasoning, seq(GAP, rest))
@@ -86,9 +87,13 @@ def free_turn(
         (anchored if start.anchored else anywhere).extend(_exits(start, calls))
     after_marker = Ref("answer") if text.anchored else in_content
     exits = [(EMPTY, EMPTY), *_merged(anywhere), *((Marker(stop), EMPTY) for stop in _inner_stops(format))]
+    # A closer that a longer one starts with is the last before the stop: what came next would be taken for that one.
+    closers = [literal.strip() for literal in content.close]
+    final = [closer for closer in closers if any(other != closer and other.startswith(closer) for other in closers)]
     for literals, target in (
         (content.open, in_content),
-        (content.close, between),
+        (final, GAP),
+        ([closer for closer in closers if closer not in final], between),
         (reasoning.close if reasoning else (), after_marker),
     ):
         exits += [(Marker(literal.strip()), target) for literal in literals]

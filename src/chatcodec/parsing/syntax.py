@@ -77,7 +77,8 @@ class Start:
         self.section = Literal(section)
         self.shapes = shapes
         self.plain = is_plain(opener)
-        self.first = "".join(_first_atoms([section or opener])) or ("{" if shapes[0].body == "object" else "")
+        is_bare_object = shapes[0].body == "object" and not shapes[0].head.steps
+        self.first = "".join(_first_atoms([section or opener])) or ("{" if is_bare_object else "")
         self.anchored = calls.is_anchored(opener) or not self.first
         self.telling = markers_in(opener) not in ([], [opener.strip()])
         """The opener is more than a marker that prose might mention, so what follows it is meant as a call."""

@@ -30,7 +30,7 @@ class Dialect:
     """It shows an assistant's calls."""
     arguments: Literal["object", "text", "either"] = "object"
     beside_calls: tuple[Any, ...] = (ABSENT, "")
-    """The ways to say that a turn with calls has no content: ABSENT, "", None or (). The best is first."""
+    """The ways to say that a turn with calls has no content: ABSENT, "", None, () or " ". The best is first."""
     ids: Literal["unused", "any", "nine", "named"] = "unused"
     result_role: str | None = None
     result_names: bool = False

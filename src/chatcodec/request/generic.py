@@ -3,8 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from chatcodec.errors import RequestError
-from chatcodec.formats.records import Format
+from chatcodec.formats.records import GENERIC_CALLS, Format
 from chatcodec.formats.writing import write_calls
 from chatcodec.jinja.spans import Own, join, like
 from chatcodec.request.reading import arguments_object
@@ -28,15 +27,17 @@ def how_to_call(format: Format) -> str:
 
 def calls_text(format: Format, calls: Sequence[Json], after_text: bool) -> str:
     """Calls in the Format's own syntax. Their input belongs to whomever the first name does."""
-    if not format.calls:
-        raise RequestError(f"past calls cannot be written: {format.unlearned}", "messages")
+    syntax = format.calls or GENERIC_CALLS
     listed = []
     for call in calls:
         name, arguments = call["function"]["name"], call["function"]["arguments"]
         arguments = arguments_object(arguments, f"the arguments of {name}") if isinstance(arguments, str) else arguments
         listed.append((call.get("id") or _EXAMPLE["id"], name, arguments))
-    parts = [like(listed[0][1], part.text) if part.is_input else Own(part.text) for part in write_calls(format, listed)]
-    return join([Own(format.calls.gap if after_text else ""), *parts])
+    parts = [
+        like(listed[0][1], part.text) if part.is_input else Own(part.text)
+        for part in write_calls(Format(calls=syntax), listed)
+    ]
+    return join([Own(syntax.gap if after_text else ""), *parts])
 
 
 def result_content(content: str | list[Json]) -> str | list[Json]:

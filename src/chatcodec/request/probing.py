@@ -78,6 +78,8 @@ class Prober:
             turns.insert(0, say("system", dialect.mute))
         for at, message in enumerate(turns):
             self.readers[False].read(message, at, notes)
+            if message.get("content") == "" and "tool_calls" in message:
+                del message["content"]  # Some templates write an empty block for "", which no model would.
         link_results(dialect, turns, notes)
         turns = arrange(turns) if arrange else turns
         if dialect.needs_system and turns[0]["role"] != "system":
@@ -234,7 +236,7 @@ class Prober:
             usual, text = prompt(turns), prompt(turns, beside_calls=(empty,))
             return usual is None or (text is not None and len(text) <= len(usual))
 
-        empties = ("", ABSENT, None, ())
+        empties = ("", ABSENT, None, (), " ")
         dialect.calls = self._settle(prompt, beside_calls=[(each,) for each in empties], arguments=("object", "text"))
         if dialect.calls:
             if dialect.beside_calls == ("",) and is_alike(ABSENT, _CALL) and is_alike(ABSENT, [*_LOOP, *_CHAT[1:]]):
@@ -281,9 +283,10 @@ class Prober:
         turns = [say("assistant", "Zq2"), *(_CALL[1:] if self.dialect.calls else [])]
 
         def shown() -> bool:
-            for turn, on in product(turns, (None, True) if self.dialect.switch else (None,)):
-                reasoned = [_ASK, turn | {"reasoning_content": "Zq9"}]
-                if self.shows(reasoned, tools=TOOLS if "tool_calls" in turn else None, thinking=on):
+            for on in (None, True) if self.dialect.switch else (None,):
+                reasoned = [[_ASK, turn | {"reasoning_content": "Zq9"}] for turn in turns]
+                texts = [self.attempt(each, tools=TOOLS if n else None, thinking=on) for n, each in enumerate(reasoned)]
+                if "Zq2" in (texts[0] or "") and any(map(is_whole, texts, reasoned)):
                     return True
             return False
 

@@ -181,7 +181,7 @@ class Reader:
         name, given, wanted = function.get("name"), function.get("arguments"), self.dialect.arguments
         if type(name) is not str or not name:
             raise RequestError("must be the tool's name", ".function.name")
-        if type(call.get("id") or "") is not str:
+        if call.get("id") is not None and type(call["id"]) is not str:
             raise RequestError("must be text", ".id")
         if not call.get("type"):
             call["type"] = "function"

@@ -34,13 +34,13 @@ def result(number: int) -> Json:
     return {"role": "tool", "tool_call_id": call(number)["id"], "name": "zq_tool", "content": f"Zq{'wxyz'[number]}"}
 
 
-def tool(schema: Json, **more: Any) -> Json:
+def tool(schema: Json, name: str = "zq_tool", **more: Any) -> Json:
     """A tool whose one parameter has this schema."""
     parameters = {"type": "object", "properties": {"zq_key": schema}, "required": ["zq_key"], **more}
-    return {"type": "function", "function": {"name": "zq_tool", "description": "Does it.", "parameters": parameters}}
+    return {"type": "function", "function": {"name": name, "description": "Does it.", "parameters": parameters}}
 
 
-TOOLS = [tool({"type": "string", "description": "The key."})]
+TOOLS = [tool({"type": "string", "description": "The key."}, name) for name in ("zq_tool", "zq_spare")]
 
 
 def is_whole(prompt: str | None, messages: Sequence[Json]) -> bool:
@@ -52,4 +52,4 @@ def is_whole(prompt: str | None, messages: Sequence[Json]) -> bool:
 
 def lists_tools(prompt: str) -> bool:
     """Whether `TOOLS` is shown, and not as JSON inside JSON."""
-    return "zq_tool" in prompt and "zq_key" in prompt and '\\"zq_key' not in prompt
+    return "zq_spare" in prompt and "zq_key" in prompt and '\\"zq_key' not in prompt

@@ -39,7 +39,7 @@ def small_template():
 
 @contextmanager
 def client_of(engine, template=None, **settings):
-    server = server_for(create_app(template or small_template(), engine, "small", **settings))
+    server = server_for(create_app(template or small_template(), engine, "small", **settings), grace=0)
     with bind("127.0.0.1", 0, has_key=False) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         url = url_of(listener)

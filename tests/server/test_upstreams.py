@@ -4,6 +4,7 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 import vocabularies
@@ -155,3 +156,13 @@ def test_more_streams_than_a_usual_pool_holds(client, mock):
     mock.script = script
     with ThreadPoolExecutor(count) as pool:
         assert list(pool.map(echo, range(count))) == [f"stream {number} 🙂" for number in range(count)]
+
+
+def test_a_shutdown_ends_a_stream_with_an_error(mock):
+    mock.script = ["So far", 30.0]
+    with ThreadPoolExecutor() as pool, httpx.Client(trust_env=False) as outliving:
+        with gateway(mock.url) as client:
+            outliving.base_url = client.base_url
+            asked = pool.submit(ask, outliving, True)
+            assert mock.started.wait(5)
+        assert asked.result()["message"] == "the server is shutting down"

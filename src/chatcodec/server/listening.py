@@ -8,8 +8,6 @@ from starlette.types import ASGIApp
 from chatcodec import LoadError
 from chatcodec.server.access import is_loopback
 
-_SHUTDOWN_SECONDS = 5
-
 
 def bind(host: str, port: int, has_key: bool) -> socket.socket:
     """Connections wait at the socket until it is served. Port 0 takes any free one."""
@@ -31,8 +29,8 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_for(app: ASGIApp) -> uvicorn.Server:
-    """Start it with `run([listener])`."""
+def server_for(app: ASGIApp, grace: int = 5) -> uvicorn.Server:
+    """Start it with `run([listener])`. At shutdown, requests have `grace` seconds to end."""
     return uvicorn.Server(
         uvicorn.Config(
             app,
@@ -40,6 +38,6 @@ def server_for(app: ASGIApp) -> uvicorn.Server:
             access_log=False,
             proxy_headers=False,
             ws="none",
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            timeout_graceful_shutdown=grace,
         )
     )

@@ -42,7 +42,24 @@ class CompletionResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        answer = asyncio.ensure_future(self._answer())
+        try:
+            answer = await self._watch(receive)
+        except asyncio.CancelledError:  # The server has waited long enough to shut down.
+            fault: BaseException | None = ApiError(503, "the server is shutting down")
+        else:
+            if answer.cancelled():
+                return
+            fault = answer.exception()
+        if fault and self._has_begun:
+            await self._write(_event(as_api_error(fault).body()), more=False)
+        elif whole := error_response(as_api_error(fault)) if fault else answer.result():
+            await whole(scope, receive, send)
+        else:
+            await self._write(b"data: [DONE]\n\n", more=False)
+
+    async def _watch(self, receive: Receive) -> asyncio.Task[Response | None]:
+        """The answer, once it is over. It is cancelled if the client leaves."""
+        answer = asyncio.create_task(self._answer())
         leaving = asyncio.ensure_future(receive())  # The body has been read, so only a disconnection can come.
         tasks = (answer, leaving)
         try:
@@ -54,18 +71,7 @@ class CompletionResponse(Response):
             answer.cancel()
             leaving.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        if answer.cancelled():
-            return
-        if fault := answer.exception():
-            error = as_api_error(fault)
-            if self._has_begun:
-                await self._write(_event(error.body()), more=False)
-            else:
-                await error_response(error)(scope, receive, send)
-        elif whole := answer.result():
-            await whole(scope, receive, send)
-        else:
-            await self._write(b"data: [DONE]\n\n", more=False)
+        return answer
 
     async def _answer(self) -> Response | None:
         completion = await self._begin()

@@ -57,7 +57,8 @@ class Upstream:
     async def facts(self, refresh: bool = False) -> Facts:
         if refresh or not self._facts:
             with self._translated():
-                self._facts = await self._protocol.discover(self._ask, self._tokenizer, *self._given)
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    self._facts = await self._protocol.discover(self._ask, self._tokenizer, *self._given)
         return self._facts
 
     def prepare(self, job: Job) -> bytes:

@@ -4,6 +4,7 @@ from itertools import groupby
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
+from chatcodec import PromptPart
 from chatcodec.formats.records import markers_in
 from chatcodec.tokens import as_tokenizer
 
@@ -44,3 +45,24 @@ def trained(encoded):
     tokens = zip(encoded.assistant_mask, encoded.message_indices, encoded.input_ids, strict=True)
     runs = groupby(tokens, lambda token: token[:2])
     return [(at, encoded.tokenizer.decode(token[2] for token in run)) for (on, at), run in runs if on]
+
+
+def ids_of(text, tokenizer):
+    return tokenizer.encode([PromptPart(text, False)])
+
+
+def completion(template, tokenizer, messages, turn):
+    """The ids that a model writes for this turn if it keeps to its template."""
+    sample = template.encode_turns([*messages, turn], TOOLS, tokenizer)[-1]
+    tokens = zip(sample.labels, sample.message_indices, strict=True)
+    return [label for label, at in tokens if label >= 0 and at == len(messages)]
+
+
+STEPS = [
+    (calling("Qa"), result("Qa", "Res1")),
+    (calling("Qb"), result("Qb", "Res2")),
+    (say("assistant", "Ans1"), say("user", "Ask2")),
+    (calling("Qc"), result("Qc", "Res3")),
+    (say("assistant", "Ans2"), say("user", "Ask3")),
+]
+"""A rollout: each sampled turn, and the message that follows it."""

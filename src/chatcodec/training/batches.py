@@ -1,11 +1,11 @@
 """`BatchEncoder`: rows in, samples out, a batch at a time. The `dataset` command and any scheduler run the same one."""
 
-from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
+from struct import pack
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -54,10 +54,8 @@ class Batch:
         """A table, built from three flat buffers."""
         import numpy
 
-        arrow, flat = import_arrow(), array("i")
-        for sample in self.samples:
-            flat.fromlist(sample.ids)
-        ids = numpy.frombuffer(flat, numpy.int32)
+        arrow = import_arrow()
+        ids = numpy.frombuffer(b"".join([pack(f"{len(s.ids)}i", *s.ids) for s in self.samples]), numpy.int32)
         mask = numpy.frombuffer(b"".join([sample.mask() for sample in self.samples]), numpy.int8)
         offsets = numpy.array([0, *accumulate(len(sample.ids) for sample in self.samples)], numpy.int32)
 
@@ -97,8 +95,7 @@ class BatchEncoder:
         self._max_length = max_length
         self._truncate = truncate
         self.skip_bad = skip_bad
-        self._settings = {"per_turn": per_turn, "max_length": max_length, "truncate": truncate, "skip_bad": skip_bad}
-        self._settings |= options
+        self._settings = dict(options, per_turn=per_turn, max_length=max_length, truncate=truncate, skip_bad=skip_bad)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The same bytes before and after use, since `datasets` names its cache files by them."""
@@ -142,9 +139,10 @@ class BatchEncoder:
 
     def _samples(self, row: Any, tally: Tally) -> list[Sample]:
         fields, limit = read_row(row), self._max_length
-        samples = self._sampler.by_turn(fields) if self._per_turn else [self._sampler.whole(fields, with_others=False)]
+        samples = self._sampler.by_turn(fields) if self._per_turn else [self._sampler.quick(fields)]
         if not any(sample.trained for sample in samples):
-            raise RequestError("there is no assistant turn to train on")
+            roles = ", ".join(dict.fromkeys(repr(message["role"]) for message in fields["messages"]))
+            raise RequestError(f"there is no assistant turn to train on; its roles are {roles:.200}")
         if limit is None or (longest := max(len(sample.ids) for sample in samples)) <= limit:
             return samples
         if not self._truncate:

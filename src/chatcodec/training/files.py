@@ -4,6 +4,8 @@ This process only moves bytes: the workers decode the rows and serialise the sam
 """
 
 import codecs
+import gc
+import io
 import multiprocessing
 import os
 import signal
@@ -12,7 +14,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
-from io import BufferedReader
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,8 +49,8 @@ class _Job(NamedTuple):
 
     def run(self, chunk: _Chunk) -> tuple[Any, Progress]:
         if isinstance(chunk.rows, bytes):
-            lines = enumerate(chunk.rows.splitlines(), chunk.first)
-            batch = self.encoder.encode(((n, line) for n, line in lines if line and not line.isspace()), _decode)
+            lines = enumerate(io.BytesIO(chunk.rows), chunk.first)
+            batch = self.encoder.encode(((n, line) for n, line in lines if not line.isspace()), _decode)
         else:
             batch = self.encoder.encode(enumerate(arrow_rows(chunk.rows), chunk.first))
         output = batch.to_arrow() if self.to_parquet else batch.to_json_lines()
@@ -98,7 +99,7 @@ def _decode(line: bytes) -> Any:
     return unpad(row) if b"null" in line else row
 
 
-def _line_chunks(file: BufferedReader, source: Path) -> Iterator[_Chunk]:
+def _line_chunks(file: io.BufferedReader, source: Path) -> Iterator[_Chunk]:
     size, done, first = os.fstat(file.fileno()).st_size, 0, 1
     try:
         while data := file.read(_CHUNK_BYTES) + file.readline():
@@ -110,7 +111,7 @@ def _line_chunks(file: BufferedReader, source: Path) -> Iterator[_Chunk]:
         raise unreadable(source, error) from None
 
 
-def _parquet_chunks(file: BufferedReader, source: Path) -> Iterator[_Chunk]:
+def _parquet_chunks(file: io.BufferedReader, source: Path) -> Iterator[_Chunk]:
     arrow, done = import_arrow(), 0
     try:
         parquet = arrow.parquet.ParquetFile(file, buffer_size=_CHUNK_BYTES, pre_buffer=False)
@@ -131,8 +132,8 @@ def _writer(target: Path, to_parquet: bool) -> Iterator[Callable[[Any], Any]]:
     try:
         with draft.open("wb") as file:
             if to_parquet:
-                # A dictionary of ids costs more time than the rest of the writing, and zstd makes up for it.
-                options = {"use_dictionary": False, "write_statistics": False, "compression": "zstd"}
+                # Parquet's dictionary packs ids into few bits, and compressing those gains nothing.
+                options = {"write_statistics": False, "compression": "none"}
                 with import_arrow().parquet.ParquetWriter(file, Batch().to_arrow().schema, **options) as parquet:
                     yield lambda table: len(table) and parquet.write_table(table)
             else:
@@ -181,6 +182,8 @@ def _pool(job: _Job, workers: int) -> Iterator[Callable[[Iterator[_Chunk]], _Res
 def _start_worker(job: _Job) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent cleans up, and stops the workers.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # A collection would write to, and so copy, every page that is shared with the parent.
+    gc.set_threshold(100_000)
     _worker["job"] = job
 
 

@@ -35,7 +35,7 @@ class Cue(Struct, frozen=True):
     """The part of that after the header."""
 
 
-class Landmarks(Struct, frozen=True, kw_only=True):
+class Landmarks(Struct, frozen=True, kw_only=True, eq=False):
     header: str
     """Without its outer whitespace, which templates do not always write alike."""
     after_user: Cue

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from chatcodec.errors import ParseError, RequestError
 from chatcodec.jinja import spans
 from chatcodec.profile import Rendered
+from chatcodec.records import PromptPart
 from chatcodec.request.fields import Request
 from chatcodec.request.samples import calling, say
 from chatcodec.request.typed import Json, plain
@@ -110,7 +111,9 @@ def _sampled_message(params: "ChatParams", ids: list[int], tokenizer: Tokenizer,
 def _link(calls: list[Json], added: list[Json]) -> None:
     """A result may have an id of the caller's own making. It answers the next open call to its tool."""
     ids = {each["id"] for each in calls}
-    results = [message for message in added if message.get("role") == "tool" and type(message.get("tool_call_id")) is str]
+    results = [
+        message for message in added if message.get("role") == "tool" and type(message.get("tool_call_id")) is str
+    ]
     answered = {message["tool_call_id"] for message in results}
     waiting = [each for each in calls if each["id"] not in answered]
     for message in results:
@@ -161,31 +164,44 @@ def _bridge(
     fresh: Rendered,
 ) -> str:
     """What must come after the sampled ids: any part of `closing` that they lack, and then `following`."""
-    text = tokenizer.decode(ids)
-    found = _first_stop(params, ids, text, tokenizer)
+    text, stops = tokenizer.decode(ids), (*params.format.stops, *fresh.profile.prober.end_tokens)
+    found = _first_stop(stops, params, ids, text, tokenizer)
     if found is None:
         fresh.notes.add("the sampled turn had no stop, and was closed")
-        written = next(size for size in range(len(closing), -1, -1) if text.endswith(closing[:size]))
-        return spans.join([spans.Own(closing[written:]), following])
+        return spans.join([spans.Own(_unwritten(closing, ids, text, tokenizer)), following])
     stop, rest = found
     if stop.strip() in closing:
         closing = closing.partition(stop.strip())[2]
     elif stop.strip() in marks.leading_stops and marks.ending.search(closing):
-        raise RequestError(f"ends with {stop.strip()}, which opens another kind of message; {_AFRESH}", "completion_ids")
+        raise RequestError(
+            f"ends with {stop.strip()}, which opens another kind of message; {_AFRESH}", "completion_ids"
+        )
     elif closing.strip() not in marks.leading_stops:
         closing = ""  # The model's own stop does as well as the template's.
     bridge = spans.join([spans.Own(closing), following])
     if bridge.startswith(rest):
         return spans.cut(bridge, [(len(rest), len(bridge))])[0]
-    if rest.strip() in ("", *params.format.stops):
+    if rest.strip() in ("", *stops):
         return bridge
     raise RequestError(f"goes on after {stop.strip()}, which ends the turn; cut it there", "completion_ids")
 
 
-def _first_stop(params: "ChatParams", ids: list[int], text: str, tokenizer: Tokenizer) -> tuple[str, str] | None:
+def _unwritten(closing: str, ids: list[int], text: str, tokenizer: Tokenizer) -> str:
+    """`closing` without the start that the sampled text ends with. A control token counts only as that token."""
+    tokens = tokenizer.encode([PromptPart(closing, False)], continues=True)
+    missing = set(tokenizer.controls.values()).difference(ids)
+    for count in range(len(tokens), 0, -1):
+        if text.endswith(written := tokenizer.decode(tokens[:count])) and missing.isdisjoint(tokens[:count]):
+            return closing.removeprefix(written)
+    return closing
+
+
+def _first_stop(
+    stops: Sequence[str], params: "ChatParams", ids: list[int], text: str, tokenizer: Tokenizer
+) -> tuple[str, str] | None:
     """The stop that ends the turn, and the text after it. A stop that has a token counts only as that token."""
     found = []
-    for stop in params.format.stops:
+    for stop in stops:
         token = tokenizer.controls.get(stop)
         if stop not in params.additional_stops:  # It can be inside a turn too.
             at = len(text) - len(stop) if text.endswith(stop) else -1

@@ -11,12 +11,14 @@ _FIELDS = ("tools", "functions", "documents", "chat_template_kwargs")
 COLUMNS = (*_CONVERSATIONS, "prompt", "completion", "system", *_FIELDS)
 """All that is read of a row."""
 
+_ROLES = ("user", "assistant", "system", "tool")
 _SPEAKERS = {
+    "system": "system",
     **dict.fromkeys(("human", "user"), "user"),
     **dict.fromkeys(("gpt", "assistant", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
     **dict.fromkeys(("observation", "tool", "function_response"), "tool"),
 }
-"""ShareGPT's names for roles."""
+"""Data sets' names for roles. Under any other name, an answer would silently go untrained."""
 
 
 def read_row(row: Any) -> Json:
@@ -58,7 +60,7 @@ def _messages(given: Any, name: str) -> list[Json]:
     if type(given) is not list:
         raise RequestError("must be a list of messages", name)
     for at, message in enumerate(given):
-        if type(message) is not dict or len(message) != 2 or "role" not in message:
+        if type(message) is not dict or len(message) != 2 or message.get("role") not in _ROLES:
             given[at] = _message(message, f"{name}[{at}]")
     return given
 
@@ -67,10 +69,12 @@ def _message(given: Any, path: str) -> Json:
     message = _decoded(given, path)
     if type(message) is not dict:
         raise RequestError("must be an object", path)
-    if message.get("role") is None and type(speaker := message.pop("from", None)) is str:
-        message |= {"role": _SPEAKERS.get(speaker.lower(), speaker), "content": message.pop("value", None)}
+    if message.get("role") is None and "from" in message:
+        message |= {"role": message.pop("from"), "content": message.pop("value", None)}
+    if type(speaker := message.get("role")) is str:
+        message["role"] = _SPEAKERS.get(speaker.strip().lower(), speaker)
         if speaker == "function_call":
-            calls = _decoded(message.pop("content"), f"{path}.value")
+            calls = _decoded(message.pop("content", None), path)
             message["tool_calls"] = calls if type(calls) is list else [calls]
     if type(message.get("tool_calls")) is str:
         message["tool_calls"] = decode_json(message["tool_calls"] or "null", f"{path}.tool_calls")

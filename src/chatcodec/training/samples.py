@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
+from chatcodec.cache import Cache
 from chatcodec.errors import RequestError
 from chatcodec.jinja import spans
 from chatcodec.profile import Rendered
@@ -17,7 +19,8 @@ from chatcodec.request.fields import Request, read_request
 from chatcodec.request.typed import Json
 from chatcodec.template import indices_of
 from chatcodec.tokens import Tokenizer, as_tokenizer
-from chatcodec.training.landmarks import landmarks
+from chatcodec.training.landmarks import INPUT, landmarks
+from chatcodec.training.plans import Plan, Planner
 from chatcodec.training.thoughts import LEFT_OUT, fit_reasoning, reasoning_of
 from chatcodec.training.turns import Span, Turns
 
@@ -27,6 +30,10 @@ if TYPE_CHECKING:
 IGNORED = -100
 """The label that PyTorch's cross-entropy leaves out."""
 
+_CLOSED = "the last turn was given its stop"
+_SHAPE_BYTES = 8 << 20
+_TRIES = 8
+"""Rows of one shape that a plan is tried on. It may be only the row's text that no plan suits."""
 _TRAINED_WHEN = {"weight": 1, "train": 1, "training": 1, "trainable": 1, "loss": 1, "loss_mask": 1, "masked": 0}
 """The keys by which data sets leave a message out of the loss, each with the value that keeps it in."""
 
@@ -73,7 +80,7 @@ class Sample(NamedTuple):
 
 
 def encode(
-    template: "ChatTemplate", messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, **options: Any
+    template: "ChatTemplate", messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
 ) -> Encoded:
     """The options are those of `Sampler`, and any other field of a request or variable of the template."""
     sampler = Sampler(template, tokenizer, **options)
@@ -81,7 +88,7 @@ def encode(
 
 
 def encode_turns(
-    template: "ChatTemplate", messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, **options: Any
+    template: "ChatTemplate", messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
 ) -> list[Encoded]:
     sampler = Sampler(template, tokenizer, **options)
     return list(map(sampler.encoded, sampler.by_turn({"messages": messages, "tools": tools})))
@@ -93,6 +100,13 @@ class _View(NamedTuple):
     rendered: Rendered
     leaves: list[str]
     turns: Turns
+
+
+class _Shape(NamedTuple):
+    sightings: int
+    plan: Plan | None = None
+    closed: int | None = None
+    """The message whose stop is added."""
 
 
 class Sampler:
@@ -115,6 +129,7 @@ class Sampler:
         self._add_bos = add_bos
         self._now = now
         self._options = options
+        self._shapes: Cache[Any, _Shape] = Cache(_SHAPE_BYTES)
 
     def encoded(self, sample: Sample) -> Encoded:
         indices = [-1] * len(sample.ids)
@@ -123,33 +138,81 @@ class Sampler:
         mask = list(sample.mask())
         return Encoded(sample.ids, mask, sample.labels(), indices, sample.notes.lines(), self.tokenizer)
 
-    def whole(self, fields: Json, with_others: bool = True) -> Sample:
+    def whole(self, fields: Json) -> Sample:
         """The conversation as the template writes it, from one render."""
         request, untrained = self._read(fields)
-        view = self._view(request)
-        rendered, _, turns = view
-        self._close(view)
-        self._note_losses(rendered, turns.written, untrained)
-        trained = [span for span in turns.written if span.message not in untrained] if untrained else turns.written
-        if not with_others:
-            ids, trained = self._tokenize(view, trained)
-            return Sample(ids, trained, [], rendered.notes)
+        view = self._view(self._render(request))
+        rendered, leaves, turns = view
         ids, located = self._tokenize(view, sorted(turns.written + turns.context))
-        messages = {span.message for span in trained}
+        messages = {span.message for span in turns.written}
+        _note_losses(rendered, leaves, messages | untrained)
+        messages -= untrained
         others = [span for span in located if span.message not in messages]
         return Sample(ids, [span for span in located if span.message in messages], others, rendered.notes)
+
+    def quick(self, fields: Json) -> Sample:
+        """`whole` without the `others`, by a plan where the conversation's shape has been seen before."""
+        request, untrained = self._read(fields)
+        rendered = self._render(request)
+        leaves, own = spans.flatten(rendered.pieces), spans.Own
+        key = (
+            landmarks(self.template, rendered),
+            _is_finished(request),
+            *[
+                (message["role"], not (message.get("tool_calls") or message.get("function_call")))
+                for message in request.messages
+            ],
+            *[leaf if type(leaf) is own else getattr(leaf, "message", None) for leaf in leaves],
+        )
+        known = self._shapes.get(key)
+        inputs = [leaf for leaf in leaves if type(leaf) is not own]
+        if known and known.plan and (found := self._planner.run(known.plan, inputs)):
+            if known.closed is not None:
+                rendered.notes.add(_CLOSED, known.closed)
+        else:
+            view = self._view(rendered)
+            found = self._tokenize(view, view.turns.written)
+            if not known or (known.sightings < _TRIES and not known.plan):
+                # Most shapes of a varied data set come once, and are not worth a plan.
+                shape = self._shape(rendered, leaves, found, known.sightings + 1) if known else _Shape(1)
+                self._shapes.put(key, shape, sum(len(leaf) for leaf in leaves if type(leaf) is own) + 100 * len(key))
+        ids, turns = found
+        _note_losses(rendered, leaves, {span[2] for span in turns} | untrained)
+        return Sample(ids, [s for s in turns if s.message not in untrained] if untrained else turns, [], rendered.notes)
+
+    def _shape(
+        self, rendered: Rendered, leaves: list[str], expected: tuple[list[int], list[Span]], sightings: int
+    ) -> _Shape:
+        messages, inputs = rendered.request.messages, [leaf for leaf in leaves if type(leaf) is not spans.Own]
+        holes = [leaf if type(leaf) is spans.Own else spans.like(leaf, INPUT) for leaf in leaves]
+        turns = Turns(holes, messages, landmarks(self.template, rendered))
+        closed = turns.close() if _is_finished(rendered.request) else None
+        repeated = indices_of(messages, ("system", "developer"))
+        for lead in ([], expected[0][:1])[: 1 + self._add_bos] if not turns.text else ():
+            plan = self._planner.plan(holes, turns.written, rendered.trusted, repeated, lead)
+            if plan and self._planner.run(plan, inputs) == expected:
+                return _Shape(sightings, plan, closed)
+        return _Shape(sightings)
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self.tokenizer)
 
     def by_turn(self, fields: Json) -> list[Sample]:
         """Each trained turn after the very ids of its prompt. One sample takes turns for as long as that holds."""
         request, untrained = self._read(fields)
-        whole = self._view(request).rendered  # Faults are reported by the caller's own indices.
+        whole = self._render(request)  # Faults are reported by the caller's own indices.
         request, sources = _one_call_a_turn(request, whole)
         samples: list[Sample] = []
         for at, message in enumerate(request.messages):
             if message["role"] != "assistant" or sources[at] in untrained:
                 continue
-            ids, trained, others, notes = self._turn(request, at, whole.now)
-            trained, others = ([span._replace(message=sources[span.message]) for span in each] for each in (trained, others))
+            if not (sample := self._turn(request, at, whole.now)):
+                continue
+            ids, trained, others, notes = sample
+            trained, others = (
+                [span._replace(message=sources[span.message]) for span in each] for each in (trained, others)
+            )
             notes = Notes({change: sorted({sources[n] for n in places}) for change, places in notes.items()})
             if len(sources) > len(whole.request.messages):
                 notes.add(structure.ONE_CALL.note)
@@ -161,18 +224,20 @@ class Sampler:
             samples.append(Sample(ids, trained, others, notes))
         return samples
 
-    def _turn(self, request: Request, at: int, now: datetime | None) -> Sample:
+    def _turn(self, request: Request, at: int, now: datetime | None) -> Sample | None:
         """The prompt for message `at`, then that message as the template writes it while it is the latest."""
         messages = request.messages
-        last = self._view(replace(request, messages=messages[: at + 1], add_generation_prompt=False), now)
-        self._close(last)
+        request = replace(request, continued=at == len(messages) - 1 and request.continued)
+        last = self._view(self._render(replace(request, messages=messages[: at + 1], add_generation_prompt=False), now))
         written = [span for span in last.turns.written if span.message == at]
         if not written:
+            if not (messages[at].get("content") or messages[at].get("tool_calls")):
+                return None
             raise RequestError("this template does not show this turn; give it a weight of 0", f"messages[{at}]")
         text, start = spans.join(last.leaves), written[0].start
         if at:
             before = replace(request, messages=messages[:at], add_generation_prompt=True, continued=False)
-            prompt = self._view(before, now)
+            prompt = self._view(self._render(before, now))
             ids, others = self._tokenize(prompt, sorted(prompt.turns.written + prompt.turns.context))
             if text.startswith(prompt.rendered.text):
                 start = min(len(prompt.rendered.text), written[0].end)
@@ -196,44 +261,24 @@ class Sampler:
 
     def _read(self, fields: Json) -> tuple[Request, set[int]]:
         given = self._options | fields if self._options else fields
+        shared, own = self._options.get("chat_template_kwargs"), fields.get("chat_template_kwargs")
+        if isinstance(shared, dict) and isinstance(own, dict):
+            given["chat_template_kwargs"] = shared | own
         request = read_request(given, self.template.limits)
         request.add_generation_prompt = bool(given.get("add_generation_prompt"))
         return request, set(_untrained(request.messages))
 
-    def _view(self, request: Request, now: datetime | None = None) -> _View:
-        messages = request.messages
-        trusted = indices_of(messages, self._trusted_roles)
-        rendered = self.template.prepare(request, now or self._now, trusted, range(len(messages)))
-        leaves = spans.flatten(rendered.pieces)
-        return _View(rendered, leaves, Turns(leaves, messages, landmarks(self.template, rendered)))
+    def _render(self, request: Request, now: datetime | None = None) -> Rendered:
+        trusted = indices_of(request.messages, self._trusted_roles)
+        return self.template.prepare(request, now or self._now, trusted, range(len(request.messages)))
 
-    def _close(self, view: _View) -> None:
-        """Some templates leave a turn's stop for the next message to write. The model must still learn to stop."""
-        rendered, leaves, turns = view
-        if turns.is_stopped or not turns.written or rendered.request.continued:
-            return
-        start, end, at = turns.written[-1]
-        if rendered.text[end:].strip():
-            return
-        message, marks = rendered.request.messages[at], landmarks(self.template, rendered)
-        ending = marks.call_ending if message.get("tool_calls") or message.get("function_call") else marks.text_ending
-        if ending:
-            leaves.append(spans.Own(ending.removeprefix(rendered.text[end:])))
-            turns.written[-1] = Span(start, len(rendered.text) + len(leaves[-1]), at)
-            rendered.notes.add("the last turn was given its stop", at)
-
-    def _note_losses(self, rendered: Rendered, written: list[Span], untrained: set[int]) -> None:
-        notes, inline = rendered.notes, rendered.profile.adapter.inline
-        ends = {span.message: span.end for span in written}
-        starts = {span.message: span.start for span in reversed(written)}
-        notes.pop(LEFT_OUT, None)
-        for at, message in enumerate(rendered.request.messages):
-            if message["role"] == "assistant":
-                reasoning = reasoning_of(message, inline)
-                if reasoning and rendered.text.find(reasoning, starts.get(at, 0), ends.get(at, 0)) < 0:
-                    notes.add(LEFT_OUT, at)
-                if at not in ends and at not in untrained:
-                    notes.add("the template shows no turn for this message, so it is not trained on", at)
+    def _view(self, rendered: Rendered) -> _View:
+        """A finished conversation gets any stop that it lacks, since the model must learn to stop."""
+        request, leaves = rendered.request, spans.flatten(rendered.pieces)
+        turns = Turns(leaves, request.messages, landmarks(self.template, rendered))
+        if _is_finished(request) and (closed := turns.close()) is not None:
+            rendered.notes.add(_CLOSED, closed)
+        return _View(rendered, leaves, turns)
 
     def _tokenize(self, view: _View, wanted: list[Span]) -> tuple[list[int], list[Span]]:
         """The ids, and the tokens that hold any part of each span."""
@@ -243,6 +288,27 @@ class Sampler:
         ids, counts = self.tokenizer.encode_cut(parts, cuts, self._add_bos, bos=bos)
         edges = zip(counts[::2], counts[1::2], wanted, strict=True)
         return ids, [Span(start[0], end[1], span[2]) for start, end, span in edges]
+
+
+def _is_finished(request: Request) -> bool:
+    return not (request.continued or request.add_generation_prompt)
+
+
+def _note_losses(rendered: Rendered, leaves: list[str], accounted: set[int]) -> None:
+    """Note the reasoning that the render lacks, and each assistant message that is not `accounted` for."""
+    notes, inline = rendered.notes, rendered.profile.adapter.inline
+    shown: dict[int | None, list[str]] = {}
+    notes.pop(LEFT_OUT, None)
+    for at, message in enumerate(rendered.request.messages):
+        if message["role"] != "assistant":
+            continue
+        if reasoning := reasoning_of(message, inline):
+            for leaf in () if shown else leaves:
+                shown.setdefault(getattr(leaf, "message", None), []).append(leaf)
+            if reasoning not in "".join(shown.get(at) or shown.get(None, ())):
+                notes.add(LEFT_OUT, at)
+        if at not in accounted:
+            notes.add("the template shows no turn for this message, so it is not trained on", at)
 
 
 def _untrained(messages: Iterable[Any]) -> Iterator[int]:
@@ -258,11 +324,13 @@ def _untrained(messages: Iterable[Any]) -> Iterator[int]:
 
 
 def _one_call_a_turn(request: Request, whole: Rendered) -> tuple[Request, list[int]]:
-    """Split parallel calls where the template must, as each then has a prompt of its own. Gives each message's source."""
+    """Split parallel calls where the template must, as each then has its own prompt. Also gives the sources."""
     profile, messages = whole.profile, request.messages
     if structure.ONE_CALL not in profile.adapter.arranger(bool(whole.toolkit and profile.dialect.tools_key)).rules:
         return request, list(range(len(messages)))
-    shape = "".join(structure.letter(m) if m.get("tool_calls") else structure.LETTERS.get(m["role"], "o") for m in messages)
+    shape = "".join(
+        structure.letter(m) if m.get("tool_calls") else structure.LETTERS.get(m["role"], "o") for m in messages
+    )
     arranged = structure.Arranger([structure.ONE_CALL], lambda: profile.format).arrange(messages, Notes(), shape)
     places = {id(message): at for at, message in enumerate(messages)}
     owners = {id(each): at for at, message in enumerate(messages) for each in message.get("tool_calls") or ()}

@@ -4,7 +4,6 @@ Each message's text carries its index, which gives *anchors*. A turn reaches fro
 header and its prefill, and on to the stop. Both are looked for in the template's own text, which input cannot forge.
 """
 
-from os.path import commonprefix
 from typing import NamedTuple
 
 from chatcodec.formats.records import atoms
@@ -50,10 +49,25 @@ class Turns:
                     self._anchors.append(tuple.__new__(Span, (at, end, leaf.message)))
             at = end
         self.skeleton = "".join(own)
-        self._text = ""
+        self.text = ""
+        """The whole render, if the skeleton was not enough to tell the turns by."""
         self._done = 0
         """The end of the last span of either kind."""
         self._find()
+
+    def close(self) -> int | None:
+        """Add the last turn's stop to the leaves, if the template has not written it. Returns that turn's message."""
+        if self.is_stopped or not self.written:
+            return None
+        start, end, at = self.written[-1]
+        message, rest = self._messages[at], self.skeleton[end:]
+        has_calls = message.get("tool_calls") or message.get("function_call")
+        ending = self._marks.call_ending if has_calls else self._marks.text_ending
+        if not ending or rest.strip():
+            return None
+        self._leaves.append(Own(ending.removeprefix(rest)))
+        self.written[-1] = Span(start, len(self.skeleton) + len(self._leaves[-1]), at)
+        return at
 
     def _find(self) -> None:
         anchors, is_assistant = self._anchors, self._is_assistant
@@ -97,16 +111,16 @@ class Turns:
 
     def _is_label(self, anchor: Span, is_repeat: bool) -> bool:
         """Whether this is a speaker's name in a header, or the name or id of a call, repeated beside its result."""
-        self._text = self._text or "".join(self._leaves)
-        text, message = self._text[anchor.start : anchor.end], self._messages[anchor.message]
+        self.text = self.text or "".join(self._leaves)
+        text, message = self.text[anchor.start : anchor.end], self._messages[anchor.message]
         if not is_repeat:
             return text == message.get("name")
         calls = message.get("tool_calls") or [message.get("function_call") or {}]
-        names = [each.get("function", each).get("name") for each in calls]
+        names = [(each.get("function") or each).get("name") for each in calls]
         # An id can have been made up for the template, so only the call's own text is known not to be one.
         if text not in names and (text in str(message.get("content")) or not text.isascii() or " " in text):
             return False
-        before = "".join(self._text[self._done : anchor.start].split())
+        before = "".join(self.text[self._done : anchor.start].split())
         return not any(opener in before for opener in self._marks.call_openers)
 
     def _follows_result(self, message: int) -> bool:
@@ -130,7 +144,7 @@ class Turns:
         return self._past(prefill, at, limit)
 
     def _past(self, prefill: str, at: int, limit: int) -> int:
-        """Skip as much of the prefill as this turn has. An old turn may have lost its reasoning block, or half of it."""
+        """Skip as much of the prefill as this turn has. An old turn may have lost all or half of its reasoning."""
         own = self.skeleton
         if own.startswith(prefill, at, limit):
             return at + len(prefill)
@@ -140,7 +154,7 @@ class Turns:
             if ahead.startswith(atom):
                 at, rest = limit - len(ahead) + len(atom), rest.partition(atom)[2]
         space = rest[: len(rest) - len(rest.lstrip())]
-        return at + len(commonprefix([space, own[at : min(at + len(space), limit)]]))
+        return at + next((size for size in range(len(space), 0, -1) if own.startswith(space[:size], at, limit)), 0)
 
     def _add(self, start: int, place: int) -> int:
         """Add the turn whose first anchor is at `place`. Returns the place of the first anchor after the turn."""
@@ -150,7 +164,8 @@ class Turns:
             place += 1
             limit, next_end, other = anchors[place] if place < len(anchors) else (len(own), 0, -1)
             goes_on = other >= message and self._is_assistant[other]
-            if goes_on and other != message and marks.header and (header := own.find(marks.header, end, limit)) >= 0:
+            is_handed_on = other != message and any(self._is_assistant[message + 1 : message + 2])
+            if is_handed_on and marks.header and (header := own.find(marks.header, end, limit)) >= 0:
                 goes_on, limit = False, header
             stop = marks.ending.search(own, end, limit)
             if stop and (marks.call_ending or self._is_stop_of(message, end, stop.start())):

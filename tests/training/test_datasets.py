@@ -1,0 +1,208 @@
+"""The `dataset` command and `BatchEncoder` give what `encode` gives, whatever the file or the scheduler."""
+
+import json
+import pickle
+import random
+import subprocess
+import sys
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from typer.testing import CliRunner
+
+import families
+import vocabularies
+from chatcodec import ChatError, ChatTemplate, RequestError
+from chatcodec.cli import app
+from chatcodec.training import BatchEncoder, files
+from chatcodec.training.samples import Sampler
+from conversations import TOOLS, calling, raw_tokenizer, result, say
+
+RAW = raw_tokenizer(["<|im_start|>", "<|im_end|>", "<tool_call>", "</tool_call>"])
+TEMPLATE = ChatTemplate(families.source("tagged_json"), tokenizer=RAW, eos_token="<|im_end|>")
+CLOCK = {"name": "clock", "parameters": {"type": "object", "properties": {"zone": {"type": "string", "enum": ["UTC"]}}}}
+ASKING = say(
+    "assistant", "", tool_calls=[{"type": "function", "function": {"name": "clock", "arguments": {"zone": "UTC"}}}]
+)
+ROWS = [
+    {"messages": [say("user", "Héllo\u2028"), say("assistant", "Hi.")]},
+    {"messages": [say("user", "Ask"), calling("Qa"), result("Qa", "Res"), say("assistant", "Ans")], "tools": TOOLS},
+    {"messages": [say("user", "Time?"), ASKING], "tools": [{"type": "function", "function": CLOCK}]},
+]
+MANY = [{"messages": [say("user", f"Ask {number}"), say("assistant", "A" * (number % 7))]} for number in range(300)]
+
+
+def expected(rows):
+    samples = [TEMPLATE.encode(row["messages"], row.get("tools")) for row in rows]
+    return [{"input_ids": s.input_ids, "assistant_masks": s.assistant_mask, "labels": s.labels} for s in samples]
+
+
+def lines(rows):
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+
+
+def table(rows):
+    return pyarrow.Table.from_struct_array(pyarrow.array(rows))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "model").mkdir()
+    RAW.save(str(tmp_path / "model" / "tokenizer.json"))
+    config = {"chat_template": families.source("tagged_json"), "eos_token": "<|im_end|>"}
+    (tmp_path / "model" / "tokenizer_config.json").write_text(json.dumps(config))
+    return tmp_path
+
+
+@pytest.fixture
+def run(folder):
+    def run(data, *options, out="out.jsonl"):
+        """The rows written, and what was printed."""
+        source, target = folder / "in", folder / out
+        source.write_bytes(data) if isinstance(data, bytes) else pyarrow.parquet.write_table(data, source)
+        arguments = ["dataset", str(folder / "model"), str(source), str(target), "--workers", "1", *options]
+        printed = CliRunner().invoke(app, arguments, catch_exceptions=False).output
+        if out.endswith(".parquet"):
+            return pyarrow.parquet.read_table(target).to_pylist(), printed
+        return [json.loads(line) for line in target.read_bytes().splitlines()], printed
+
+    return run
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+@pytest.mark.parametrize(
+    "data",
+    [
+        lines(ROWS),
+        b"\xef\xbb\xbf" + lines(ROWS).replace(b"\n", b"\r\n \r\n").rstrip(),
+        lines([row | {"tools": json.dumps(row.get("tools"))} for row in ROWS]),
+        table(ROWS),
+        lines(table(ROWS).to_pylist()),
+    ],
+    ids=["clean", "from Windows", "tools as text", "Parquet", "padded by Arrow"],
+)
+def test_every_form_of_a_file_gives_the_same_samples(run, data, out):
+    written, printed = run(data, out=out)
+    assert written == expected(ROWS)
+    tokens = sum(len(row["input_ids"]) for row in written)
+    assert f"tokens          {tokens:,}\n" in printed and "rows read       3\n" in printed
+
+
+def test_other_styles_of_row(run):
+    call = json.dumps(ASKING["tool_calls"][0]["function"])
+    turns = [("human", "Time?"), ("function_call", call), ("observation", "9"), ("gpt", "Nine.")]
+    shared = {"system": "Be brief.", "tools": json.dumps([CLOCK])}
+    shared["conversations"] = [{"from": speaker, "value": text} for speaker, text in turns]
+    messages = [say("system", "Be brief."), say("user", "Time?"), ASKING, say("tool", "9"), say("assistant", "Nine.")]
+    capitals = {"messages": [say("Human", "Ask 1"), say("Assistant ", "A")]}
+    written, _ = run(lines([shared, {"prompt": "Ask 1", "completion": "A"}, capitals]))
+    assert written == expected([{"messages": messages, "tools": [CLOCK]}, MANY[1], MANY[1]])
+
+
+def test_a_null_that_is_meant_stays(run):
+    call = {"function": {"name": "find", "arguments": {"query": None}}}
+    rows = [{"messages": [say("user", "Ask"), say("assistant", None, tool_calls=[call])], "tools": TOOLS}]
+    assert run(lines(rows))[0] == expected(rows)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"messages": [', "is not valid JSON"),
+        (b'{"messages": "caf\xe9"}', "is not UTF-8"),
+        (b"7", "must be a JSON object"),
+        (b'{"text": "a"}', "has no `messages`"),
+        (b'{"messages": [{"role": "user", "content": 7}]}', "messages[0].content"),
+        (b'{"messages": [{"role": "user", "content": "a"}]}', "no assistant turn"),
+        (b"[" * 5000, "nests too deeply"),
+    ],
+)
+def test_a_bad_row_is_named_and_leaves_no_output(run, folder, line, cause):
+    data = lines(ROWS) + b"\n" + line + b"\n" + lines(ROWS)
+    with pytest.raises(ChatError, match="row 5: ") as caught:
+        run(data)
+    assert cause in str(caught.value)
+    assert sorted(path.name for path in folder.iterdir()) == ["in", "model"]
+    written, printed = run(data, "--skip-bad")
+    assert written == expected(ROWS) * 2
+    assert "skipped row 5: " in printed and "rows refused    1\n" in printed
+
+
+def test_the_length_limit(run):
+    rows = [MANY[1], MANY[6]]
+    short, long = expected(rows)
+    limit = ["--max-length", str(len(short["input_ids"]))]
+    with pytest.raises(RequestError, match=f"row 2: it has {len(long['input_ids'])} tokens"):
+        run(lines(rows), *limit)
+    assert run(lines(rows), *limit, "--skip-bad")[0] == [short]
+    cut = {name: values[: len(short["input_ids"])] for name, values in long.items()}
+    assert run(lines(rows), *limit, "--truncate")[0] == [short, cut]
+
+
+@pytest.mark.parametrize(("data", "cause"), [(b"\n", "has no rows"), (b"PAR1 cut short", "cannot read")])
+def test_an_unusable_file_is_refused(run, data, cause):
+    with pytest.raises(ChatError, match=cause):
+        run(data)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("data", [lines(MANY), table(MANY)], ids=["JSON Lines", "Parquet"])
+def test_workers_keep_the_order(run, monkeypatch, data):
+    monkeypatch.setattr(files, "_CHUNK_BYTES", 500)
+    assert run(data, "--workers", "2", out="out.parquet")[0] == expected(MANY)
+
+
+def test_a_failed_run_exits_with_an_error_and_keeps_the_old_output(folder):
+    (folder / "in.jsonl").write_bytes(lines(ROWS) + b"{\n")
+    (folder / "out.jsonl").write_text("old")
+    command = [sys.executable, "-m", "chatcodec", "dataset", "model", "in.jsonl", "out.jsonl"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "row 4" in done.stderr
+    assert (folder / "out.jsonl").read_text() == "old"
+
+
+@pytest.mark.parametrize("kind", vocabularies.KINDS)
+def test_plans_agree_with_the_general_path(kind):
+    rng = random.Random(0)
+    sampler = Sampler(TEMPLATE, vocabularies.build(kind), add_bos=True)
+    for _ in range(60):
+        texts = [vocabularies.untidy_text(rng) + rng.choice(["x", "x", "x", "\1", "<think>", "<"]) for _ in range(4)]
+        fields = {"messages": [say(role, text) for role, text in zip(["user", "assistant"] * 2, texts, strict=True)]}
+        assert sampler.quick(fields)[:2] == sampler.whole(fields)[:2]
+
+
+def test_the_batch_function_pickles_and_names_a_bad_row():
+    encoder = BatchEncoder(TEMPLATE)
+    before = pickle.dumps(encoder)
+    assert encoder(table(ROWS)).to_pylist() == expected(ROWS)
+    assert pickle.loads(before)(table(ROWS).to_batches()[0]).to_pylist() == expected(ROWS)
+    assert encoder(table(ROWS).slice(0, 0)).schema == encoder(table(ROWS)).schema
+    with pytest.raises(RequestError, match="row 1 of the batch"):
+        encoder(table([ROWS[0], {"messages": []}]))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("format", "workers"), [("arrow", 2), (None, None)])
+def test_under_datasets(run, folder, format, workers):
+    datasets = pytest.importorskip("datasets")
+    run(lines(ROWS * 4), out="out.parquet")
+    cache = {"cache_dir": str(folder / "cache")}
+    rows = datasets.Dataset.from_json(str(folder / "in"), **cache).with_format(format)
+    mapped = rows.map(BatchEncoder(TEMPLATE), batched=True, num_proc=workers, remove_columns=rows.column_names)
+    loaded = datasets.Dataset.from_parquet(str(folder / "out.parquet"), **cache)
+    assert mapped.to_list() == loaded.to_list() == expected(ROWS * 4)
+
+
+def test_on_a_dask_cluster():
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
+    )
+    with cluster, distributed.Client(cluster) as client:
+        tables = client.gather(client.map(BatchEncoder(TEMPLATE), table(MANY).to_batches(100)))
+    assert pyarrow.concat_tables(tables).to_pylist() == expected(MANY)

@@ -119,6 +119,8 @@ def test_a_header_between_turns_with_no_stop_is_not_trained_on():
     template, tokenizer = make("no stop")
     messages = [CHAT[0], CHAT[1], say("assistant", ""), CHAT[2]]
     assert trained(template.encode(messages, tokenizer=tokenizer)) == [(1, "Ans1"), (2, "<|user|>")]
+    messages[2:] = [say("system", ""), CHAT[3]]
+    assert trained(template.encode(messages, tokenizer=tokenizer)) == [(1, "Ans1"), (3, "Ans2<|user|>")]
 
 
 def test_turns_that_were_joined_keep_their_own_weights():

@@ -95,7 +95,9 @@ class BatchEncoder:
         self._max_length = max_length
         self._truncate = truncate
         self.skip_bad = skip_bad
-        self._settings = dict(options, per_turn=per_turn, max_length=max_length, truncate=truncate, skip_bad=skip_bad)
+        self._settings: dict[str, Any] = dict(
+            options, per_turn=per_turn, max_length=max_length, truncate=truncate, skip_bad=skip_bad
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The same bytes before and after use, since `datasets` names its cache files by them."""

@@ -164,7 +164,7 @@ class Turns:
             place += 1
             limit, next_end, other = anchors[place] if place < len(anchors) else (len(own), 0, -1)
             goes_on = other >= message and self._is_assistant[other]
-            is_handed_on = other != message and any(self._is_assistant[message + 1 : message + 2])
+            is_handed_on = other != message and (goes_on or any(self._is_assistant[message + 1 : message + 2]))
             if is_handed_on and marks.header and (header := own.find(marks.header, end, limit)) >= 0:
                 goes_on, limit = False, header
             stop = marks.ending.search(own, end, limit)
@@ -202,6 +202,8 @@ class Turns:
         at = own.find(marks.header, self._done, limit) if marks.header else -1
         stop = marks.ending.search(own, self._done if at < 0 else at + len(marks.header), limit)
         end = stop.start() if stop else limit
+        if stop and at >= 0 and (next_header := own.find(marks.header, at + len(marks.header), end)) >= 0:
+            stop, end, limit = None, next_header, next_header  # The stop is that of a later turn.
         if at >= 0:
             start = self._past_prefill(at + len(marks.header), message, end)
         elif stop:

@@ -13,7 +13,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 with atheris.instrument_imports(include=["chatcodec.parsing", "chatcodec.formats"]):
     import families
     import streams
-
     from chatcodec.formats.opening import opening
 
 FORMATS = [(format, streams.fragments(format)) for format in (families.FORMATS | families.VARIANTS).values()]

@@ -150,8 +150,7 @@ class ChatParams:
     @property
     def additional_stops(self) -> list[str]:
         """Texts at which an engine may stop. A stop that also occurs inside a turn is left to the parser."""
-        literals = "\0".join(self.format.literals())
-        return [stop for stop in self.format.stops if stop not in literals]
+        return list(self.format.engine_stops)
 
     @property
     def supports_thinking(self) -> bool:

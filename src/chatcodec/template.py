@@ -54,7 +54,7 @@ class ChatTemplate:
             raise LoadError(f"there is no template named {name!r}; the names are {', '.join(self.sources)}")
         self.name = name
         self.limits = limits
-        self.special_tokens = {key: str(token) for key, token in special_tokens.items() if token is not None}
+        self.special_tokens = {key: _token(key, token) for key, token in special_tokens.items() if token is not None}
         self.end_tokens = tuple(dict.fromkeys(filter(None, (self.special_tokens.get("eos_token"), *end_tokens))))
         self._format = _read_format(format)
         self._tokenizer = tokenizer
@@ -274,6 +274,14 @@ def _render_arguments(request: RenderInput) -> Json:
     if not isinstance(options, dict):
         raise RequestError("must be an object", "chat_template_kwargs")
     return {str(key): value for key, value in (fields | options).items() if key != "self"}
+
+
+def _token(name: str, token: Any) -> str:
+    """A token is text, or an object or dict with its text as `content`."""
+    text = token.get("content") if isinstance(token, Mapping) else getattr(token, "content", token)
+    if not isinstance(text, str):
+        raise LoadError(f"{name}= is no setting of a template, and as a special token it must be text")
+    return text
 
 
 def _read_format(format: Format | str | Path | None) -> Format | None:

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-import vocabularies
 
+import vocabularies
 from chatcodec import ChatTemplate, Format, load_tokenizer
 from chatcodec.cli import main
 

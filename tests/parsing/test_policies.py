@@ -1,15 +1,15 @@
 """One case for each parse policy. Every output is parsed whole and in chunks."""
 
 import pytest
-from families import FORMATS, VARIANTS
 from msgspec.structs import replace
-from streams import calls_of, every_way, fed, joined, message, stream, turn, written
 
 from chatcodec.errors import ParseError, RequestError
 from chatcodec.formats.opening import opening
 from chatcodec.limits import Limits
 from chatcodec.parsing import parse
 from chatcodec.records import Tool
+from families import FORMATS, VARIANTS
+from streams import calls_of, every_way, fed, joined, message, stream, turn, written
 
 ALL = FORMATS | VARIANTS
 IDLE = '<tool_call>\n{"name": "idle", "arguments": {}}\n</tool_call>'

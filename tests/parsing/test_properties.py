@@ -5,9 +5,10 @@ import random
 import sys
 
 import pytest
-from families import FORMATS, VARIANTS
 from openai.types.chat import ChatCompletionMessage
 from openai.types.chat.chat_completion_chunk import ChoiceDelta
+
+from families import FORMATS, VARIANTS
 from streams import calls_of, check_chunking, every_way, fed, fragments, message, stream, turn, written
 
 ALL = FORMATS | VARIANTS

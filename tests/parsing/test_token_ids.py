@@ -4,6 +4,7 @@ import re
 
 import numpy
 import pytest
+
 from families import FORMATS
 from streams import calls_of, fed, message, stream, turn, written
 

@@ -72,6 +72,15 @@ def test_continue_final_message(filter, expected):
     assert template.render([Message.assistant("Once ")], continue_final_message=True) == expected
 
 
+def test_special_tokens_are_text_or_objects():
+    assert (
+        ChatTemplate("{{ bos_token }}{{ image_token }}", bos_token={"content": "<s>"}, image_token="<i>").render([HI])
+        == "<s><i>"
+    )
+    with pytest.raises(LoadError, match="limit="):
+        ChatTemplate("x", limit=5)
+
+
 def test_now_pins_the_clock():
     assert ChatTemplate("{{ strftime_now('%Y') }}").render([HI], now=datetime(2001, 2, 3)) == "2001"
 

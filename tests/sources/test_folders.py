@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from corpus import SMALL_MODEL
 from transformers import AutoTokenizer, PreTrainedTokenizerFast, ProcessorMixin
-from vocabularies import build
 
 from chatcodec.errors import LoadError
 from chatcodec.sources import read_json, read_model, read_object, read_text
 from chatcodec.tokens import as_tokenizer
+from corpus import SMALL_MODEL
+from vocabularies import build
 
 CONFIG = "tokenizer_config.json"
 TOKEN_MAP = "special_tokens_map.json"

@@ -12,15 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import llguidance
 import pytest
-from corpus import SMALL_MODEL
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Tokenizer, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
-from vocabularies import KINDS, MARKERS, build, joined, untidy_parts, untidy_text
 
 from chatcodec.errors import LoadError, RequestError
 from chatcodec.records import PromptPart
 from chatcodec.tokens import as_tokenizer, load_tokenizer
+from corpus import SMALL_MODEL
+from vocabularies import KINDS, MARKERS, build, joined, untidy_parts, untidy_text
 
 PARTS = [PromptPart("<|im_start|>user\n", False), PromptPart("hello 12 <think>", True), PromptPart("<|im_end|>", False)]
 

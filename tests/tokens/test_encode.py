@@ -4,16 +4,16 @@ import random
 from functools import cache
 
 import pytest
-from corpus import SMALL_MODEL
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Tokenizer, models
-from vocabularies import KINDS, MARKERS, WORD_PATTERN, build, joined, untidy_parts, untidy_text
 
 from chatcodec.errors import RequestError
 from chatcodec.records import PromptPart
 from chatcodec.tokens import as_tokenizer
 from chatcodec.tokens.cache import TextCache
 from chatcodec.tokens.engines import _has_anchor
+from corpus import SMALL_MODEL
+from vocabularies import KINDS, MARKERS, WORD_PATTERN, build, joined, untidy_parts, untidy_text
 
 FLAGS = [
     {},

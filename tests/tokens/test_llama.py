@@ -4,12 +4,12 @@ import pickle
 import random
 
 import pytest
-from vocabularies import MARKERS, joined, untidy_parts, write_gguf
 
 from chatcodec.errors import LoadError
 from chatcodec.records import PromptPart
 from chatcodec.sources import read_object
 from chatcodec.tokens import as_tokenizer, load_tokenizer
+from vocabularies import MARKERS, joined, untidy_parts, write_gguf
 
 llama_cpp = pytest.importorskip("llama_cpp")
 

@@ -1,8 +1,8 @@
 """Each fault is found in a template that has it, and in no other."""
 
-import corpus
 import pytest
 
+import corpus
 from chatcodec import ChatTemplate
 from chatcodec.faults import find_faults
 

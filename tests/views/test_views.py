@@ -5,11 +5,11 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
-import corpus
 import pytest
-import vocabularies
 from rich.console import Console
 
+import corpus
+import vocabularies
 from chatcodec import ChatTemplate
 from chatcodec.tokens import as_tokenizer
 from chatcodec.views import html

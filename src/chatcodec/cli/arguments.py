@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from chatcodec.cli.output import complain
+from chatcodec.errors import RequestError
 from chatcodec.faults import file_faults
 from chatcodec.sources import decode_text, parse_json, read_text
 from chatcodec.sources.files import unreadable
@@ -32,6 +33,8 @@ def read_request(path: str) -> Any:
     """A request, or a bare list of messages."""
     data, name = _read(path)
     request = parse_json(decode_text(data, name), name)
+    if not isinstance(request, (dict, list)):
+        raise RequestError("a request must be an object with `messages`")
     return {"messages": request} if isinstance(request, list) else request
 
 

@@ -217,6 +217,18 @@ class Format(_Record, frozen=True, kw_only=True):
             found += markers_in(literal) + _NAMESPACE.findall(literal)
         return tuple(dict.fromkeys(found))
 
+    def can_hold(self, text: str) -> bool:
+        """Whether some literal of a turn has this text in it. If that is a stop, it need not end the turn."""
+        return any(text in literal for literal in self.literals())
+
+    @property
+    def engine_stops(self) -> tuple[str, ...]:
+        """The stops at which an engine may end the output: those that no block or call has inside it, if any."""
+        blocks = (self.reasoning or Block(), self.content, self.calls.section if self.calls else Block())
+        inner = [text for block in blocks for text in block.open + block.close[:1]]
+        inner += self.calls.call if self.calls else ()
+        return tuple(stop for stop in self.stops if not any(stop in text for text in inner)) or self.stops
+
     def literals(self) -> Iterator[str]:
         """Every literal that a turn can hold, but for the stops."""
         calls = self.calls

@@ -34,7 +34,7 @@ def _literal(text: str) -> PromptPart:
 
 
 def _input(text: str) -> list[PromptPart]:
-    return [PromptPart(text, True)]
+    return [PromptPart(str(text), True)]  # A key may be a number.
 
 
 def _json(value: Any) -> str:

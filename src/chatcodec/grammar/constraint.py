@@ -89,8 +89,7 @@ class Constraint:
 
     def _end_ids(self, tokenizer: "Tokenizer") -> frozenset[int]:
         """A stop that is also part of a longer literal does not end the output."""
-        literals = "\0".join(self._format.literals())
-        stops = {tokenizer.controls.get(stop): stop in literals for stop in self._format.stops}
+        stops = {tokenizer.controls.get(stop): self._format.can_hold(stop) for stop in self._format.stops}
         ends = tokenizer.end_ids.union(token for token, is_inner in stops.items() if token is not None and not is_inner)
         return ends or frozenset(token for token in stops if token is not None)
 

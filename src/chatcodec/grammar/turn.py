@@ -129,8 +129,7 @@ def _before(literals: tuple[str, ...]) -> Node:
 @lru_cache(maxsize=256)
 def _inner_stops(format: Format) -> list[str]:
     """The stops that start with a marker of other literals too. Its token cannot end the output, so these are rules."""
-    literals = "\0".join(format.literals())
-    return [stop for stop in format.stops if any(marker in literals for marker in markers_in(stop)[:1])]
+    return [stop for stop in format.stops if any(map(format.can_hold, markers_in(stop)[:1]))]
 
 
 @lru_cache(maxsize=64)

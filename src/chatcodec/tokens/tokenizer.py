@@ -45,14 +45,14 @@ class Tokenizer:
         """The ids that end a generation, as far as the model's files say."""
         self.controls: Mapping[str, int] = MappingProxyType({c.text: c.id for c in vocabulary.controls})
         """Every added token that is not mere whitespace, flagged special or not."""
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._controls_by_id = {control.id: control for control in vocabulary.controls}
-        self._splitter = Splitter(vocabulary.controls)
+        self.splitter = Splitter(vocabulary.controls)
         self._caches: dict[PlainEncoder, TextCache[list[int]]] = {}
         self._caches_by_edges: dict[int, TextCache[list[int]]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._vocabulary, self.bos_id, tuple(sorted(self.end_ids)))
+        return _restore, (self.vocabulary, self.bos_id, tuple(sorted(self.end_ids)))
 
     def encode(
         self,
@@ -69,20 +69,20 @@ class Tokenizer:
         With `continues` the text follows earlier ids, and no space is put before it. Better still is to give the last
         of those ids as `after`: text that follows a control token is then encoded just as in a whole prompt.
         """
-        pieces, controls = self._splitter.split(parts)
+        pieces, controls = self.splitter.split(parts)
         edges = MID_TEXT if continues or after is not None else TEXT_START
         before = None if after is None else self._controls_by_id.get(after)
         ids: list[int] = []
-        if self._splitter.is_simple:
+        if self.splitter.is_simple:
             if pieces[0]:
-                ids += self._cache(AFTER_TOKEN if before else edges)[pieces[0]]
-            cache = self._cache(AFTER_TOKEN)
+                ids += self.cache(AFTER_TOKEN if before else edges)[pieces[0]]
+            cache = self.cache(AFTER_TOKEN)
             for control, piece in zip(controls, pieces[1:], strict=True):
                 ids.append(control.id)
                 ids += cache[piece]
         else:
             for _, piece, piece_edges, _, closer in fit(pieces, controls, edges, before):
-                ids += self._cache(piece_edges)[piece]
+                ids += self.cache(piece_edges)[piece]
                 if closer:
                     ids.append(closer.id)
         if add_bos:
@@ -98,8 +98,8 @@ class Tokenizer:
         """
         ids: list[int] = []
         counts: list[tuple[int, int]] = []
-        for start, piece, edges, control_start, control in fit(*self._splitter.split(parts), TEXT_START, None):
-            piece_ids, done = self._cache(edges)[piece], len(ids)
+        for start, piece, edges, control_start, control in fit(*self.splitter.split(parts), TEXT_START, None):
+            piece_ids, done = self.cache(edges)[piece], len(ids)
             counts += [(done, done)] * (bisect_right(cuts, start, len(counts)) - len(counts))
             if inside := cuts[len(counts) : bisect_left(cuts, start + len(piece), len(counts))]:
                 located = self._locate(piece, edges, piece_ids, [cut - start for cut in inside])
@@ -138,17 +138,18 @@ class Tokenizer:
     def _guidance(self) -> Callable[[frozenset[int]], "LLTokenizer"]:
         from chatcodec.tokens.guidance import guidance_tokenizer
 
-        table, controls, encode = self._table, list(self._controls_by_id), self._vocabulary.encoder(MID_TEXT)
+        table, controls, encode = self._table, list(self._controls_by_id), self.vocabulary.encoder(MID_TEXT)
         return lru_cache(_GUIDANCES)(lambda end_ids: guidance_tokenizer(table, controls, end_ids, encode))
 
     @cached_property
     def _table(self) -> list[bytes]:
-        return self._vocabulary.token_table()
+        return self.vocabulary.token_table()
 
-    def _cache(self, edges: int) -> TextCache[list[int]]:
+    def cache(self, edges: int) -> TextCache[list[int]]:
+        """The ids of pieces that have these edges."""
         cache = self._caches_by_edges.get(edges)
         if cache is None:
-            encoder = self._vocabulary.encoder(edges)
+            encoder = self.vocabulary.encoder(edges)
             cache = self._caches.setdefault(encoder, TextCache(_checked(encoder), _ids_bytes, _CACHE_BYTES))
             self._caches_by_edges[edges] = cache
         return cache
@@ -164,15 +165,19 @@ class Tokenizer:
 
     def _locate(self, piece: str, edges: int, ids: list[int], cuts: list[int]) -> list[tuple[int, int]]:
         """The counts of `encode_cut` within one piece, by finding each cut in the bytes that the tokens spell."""
-        tokens = list(map(self._table.__getitem__, ids))
-        spelled, data = b"".join(tokens), piece.encode()
+        data = piece.encode()
+        # A cut is usually near the start. A token spells at least one byte, so later tokens cannot matter.
+        tokens = list(map(self._table.__getitem__, ids[: len(piece[: cuts[-1]].encode()) + 2]))
+        spelled = b"".join(tokens)
         spans = zip([0, *cuts], cuts, strict=False)
-        if spelled in (data, b" " + data):
+        fits = bytes.startswith if len(tokens) < len(ids) and spelled.strip() else bytes.__eq__
+        if (is_same := fits(data, spelled)) or fits(b" " + data, spelled):
             steps = [len(piece[start:end].encode()) for start, end in spans]
-            steps[0] += len(spelled) - len(data)
+            steps[0] += not is_same
         else:
+            tokens = list(map(self._table.__getitem__, ids))
             # A normalizer or a dropped byte came between, so measure what each stretch adds to its context.
-            encode, table = self._vocabulary.encoder(edges | JOINED_RIGHT), self._table
+            encode, table = self.vocabulary.encoder(edges | JOINED_RIGHT), self._table
             steps = []
             for start, end in spans:
                 anchor = max(start - _CONTEXT, 0)

@@ -203,7 +203,7 @@ def _first_stop(
     found = []
     for stop in stops:
         token = tokenizer.controls.get(stop)
-        if stop not in params.additional_stops:  # It can be inside a turn too.
+        if stop not in params.format.stops or params.format.can_hold(stop):
             at = len(text) - len(stop) if text.endswith(stop) else -1
         elif token is None:
             at = text.find(stop)

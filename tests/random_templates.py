@@ -147,14 +147,14 @@ JINJA = ImmutableSandboxedEnvironment(
 )
 JINJA.filters["tojson"] = _tojson
 LIMITS = Limits(steps=50_000, output_chars=100_000)
-_PYTHON_OBJECT = re.compile(r"(?i) at 0x|0x7f|(<|&lt;|%3c)(function|bound|built-in)")
+_PYTHON_OBJECT = re.compile(r"(?i) at 0x|0x7f|(<|&lt;|%3c)(function|bound|built-in|macro)")
 
 
 def compare(source):
     """Returns whether Jinja rendered it. We may run what Jinja refuses only in the ways that llama.cpp does."""
     try:
         program = Program(source, {}, LIMITS)
-        ours, pieces = program.text(dict(VARIABLES)), program.pieces(dict(VARIABLES))
+        ours, pieces = program.text(dict(VARIABLES)), program.pieces(dict(VARIABLES))[1]
     except LimitError:
         return False
     except ChatError as error:
@@ -171,7 +171,7 @@ def compare(source):
     return True
 
 
-PRIVATE = """__class__ __globals__ __init__ __dict__ __call__ __self__ gi_frame gi_code mro body signature leaves
+PRIVATE = """__class__ __globals__ __init__ __dict__ __call__ __self__ gi_frame gi_code mro body __defaults__ leaves
 _iterable _undefined_obj encode translate unescape""".split()  # noqa: SIM905
 
 

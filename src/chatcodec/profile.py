@@ -104,7 +104,7 @@ class Profile:
                 request, toolkit, variables, changes, tagged=tagged, system_note=system_note, now=now, caution=caution
             )
             try:
-                pieces = self.program.pieces(fitted, now)
+                text, pieces = self.program.pieces(fitted, now)
                 break
             except (TemplateError, TooDeep) as error:
                 refusal = refusal or error
@@ -113,7 +113,7 @@ class Profile:
             raise refusal
         if request.continued:
             pieces = [cut_open(spans.join(pieces))]
-        text = "".join(pieces)
+            text = "".join(pieces)
         if not text.isascii():
             _check_unicode(text, request)
         return Rendered(self, request, toolkit, trusted, fitted, now, pieces, text, changes)
@@ -122,7 +122,7 @@ class Profile:
         if not rendered.request.add_generation_prompt:
             return ""
         ours, finished = (
-            spans.flatten(self.program.pieces(rendered.variables | {"add_generation_prompt": add}, rendered.now))
+            spans.flatten(self.program.pieces(rendered.variables | {"add_generation_prompt": add}, rendered.now)[1])
             for add in (True, False)
         )
         if (text := "".join(ours)).startswith(start := "".join(finished)):

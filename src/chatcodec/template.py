@@ -156,7 +156,7 @@ class ChatTemplate:
         **template_kwargs: Any,
     ) -> str:
         """The bytes of transformers' `apply_chat_template(tokenize=False)`. Nothing is adapted; see `apply`."""
-        if isinstance(messages, RenderInput):
+        if type(messages) is not list and isinstance(messages, RenderInput):
             named: Json = {"tools": tools, "documents": documents, "add_generation_prompt": add_generation_prompt}
             named |= {"continue_final_message": continue_final_message}
             given = {key: value for key, value in named.items() if value}
@@ -165,10 +165,9 @@ class ChatTemplate:
         variables = template_kwargs
         if variables or tools is not None or documents is not None:
             refuse_template(variables)
-            variables, tools, documents = plain((variables, tools, documents))
+            variables["tools"], variables["documents"] = tools, documents
+            variables = plain(variables)
         variables["messages"] = prepared = exact.prepare(messages)
-        variables["tools"] = tools
-        variables["documents"] = documents
         variables["add_generation_prompt"] = add_generation_prompt
         program = self._programs.get(tools is not None) or self._program(tools is not None)
         if not continue_final_message:

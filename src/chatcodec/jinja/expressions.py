@@ -44,7 +44,10 @@ _LOOP_NEIGHBOURS = {
 }
 _BUSY_KEYS = ("role", "content")
 LONGEST_INLINE_SUM = 12
+_WEIGHED_AT_ONCE = 8
 _NODES_PER_CHARGE = 512
+_LOOKUPS = (nodes.Getattr, nodes.Getitem)
+_TEXT_FILTERS = {"trim": "strip", "lower": "lower", "upper": "upper", "capitalize": "capitalize"}
 
 
 def chain(node: nodes.BinExpr) -> list[nodes.Expr]:
@@ -75,11 +78,13 @@ class Expressions:
         self.kinds: dict[str, Kind] = {}
         """By variable, at this point. Jinja resets a loop's variables each round, so one pass is right."""
         self.escaping = False
+        self.spanned = source.with_spans
+        """Whether the value being compiled can reach the prompt, and so must keep its spans."""
         self.filtered = ""
         """The code for the text of the enclosing `filter` or `set` block."""
         self.nodes = 0
         self.signatures = {name: signature_of(node) for name, node in survey.macros.items()}
-        self._mutates = any(survey.attributes & names for names in sandbox.MUTATORS.values())
+        self.mutates = any(survey.attributes & names for names in sandbox.MUTATORS.values())
 
     def value(self, node: nodes.Node) -> Value:
         self.nodes += 1
@@ -90,23 +95,30 @@ class Expressions:
     def code(self, node: nodes.Node) -> str:
         return self.value(node).code
 
-    def key(self, node: nodes.Node) -> str:
-        """A value that is only compared or looked up, so a literal needs no span."""
-        if type(node) is nodes.Const:
-            return self.source.constant(sys.intern(node.value) if isinstance(node.value, str) else node.value)
-        return self.code(node)
+    def key(self, node: nodes.Node, absent: str = "") -> str:
+        """A value that is only compared or looked up, so it needs no spans. A missing key may give `absent`."""
+        spanned, self.spanned = self.spanned, False
+        code = (self._getattr(node, absent) if absent and isinstance(node, _LOOKUPS) else self.value(node)).code
+        self.spanned = spanned
+        return code
+
+    def kept(self, node: nodes.Node) -> str:
+        """An argument of a call, which may store it whatever becomes of the call's own value."""
+        spanned, self.spanned = self.spanned, self.source.with_spans
+        code = self.code(node)
+        self.spanned = spanned
+        return code
 
     def truth(self, node: nodes.Node) -> str:
-        """A value that is only tested, so a missing key may be None, which is quicker to test than Undefined."""
+        """A value that is only tested. None is quicker to test than Undefined."""
         if isinstance(node, (nodes.And, nodes.Or)):
             return f"({f' {node.operator} '.join(map(self.truth, chain(node)))})"
-        if isinstance(node, (nodes.Getattr, nodes.Getitem)):
-            return self._getattr(node, "None").code
-        return self.code(node)
+        return self.key(node, "None")
 
     def _const(self, node: nodes.Const) -> Value:
         if isinstance(node.value, str):
-            return Value(self.source.text(node.value), Known.TEXT)
+            text = self.source.text(node.value) if self.spanned else self.source.constant(sys.intern(node.value))
+            return Value(text, Known.TEXT)
         return Value(self.source.constant(node.value), Known.NOTHING if node.value is None else Known.NUMBER)
 
     def _name(self, node: nodes.Name) -> Value:
@@ -115,13 +127,15 @@ class Expressions:
         if isinstance(kind, KnownLoop):
             kind.used_whole = True
             return Value(variable)
-        return Value(variable, kind)
+        return Value(variable, Known.NOTHING if kind is Known.FRESH else kind)
 
     def _container(self, layout: str, members: list[nodes.Expr]) -> Value:
         values = [self.value(member) for member in members]
+        free = [type(m) is nodes.Const or v.kind is Known.NUMBER for m, v in zip(members, values, strict=True)]
+        if free.count(False) > _WEIGHED_AT_ONCE:
+            return Value(layout.format(*(f"s.weigh({value.code})" for value in values)), Known.FRESH)
         code = layout.format(*(value.code for value in values))
-        small = all(type(m) is nodes.Const or v.kind is Known.NUMBER for m, v in zip(members, values, strict=True))
-        return Value(code if small else f"s.weigh({code})")
+        return Value(code if all(free) else f"s.weigh({code})", Known.FRESH)
 
     def _list(self, node: nodes.List) -> Value:
         return self._container(f"[{'{}, ' * len(node.items)}]", node.items)
@@ -155,7 +169,8 @@ class Expressions:
         )
 
     def _compare(self, node: nodes.Compare) -> Value:
-        code = self.key(node.expr)
+        is_equality = len(node.ops) == 1 and node.ops[0].op in ("eq", "ne") and literal_text(node.ops[0].expr)
+        code = self.key(node.expr, "None" if is_equality else "")
         for operand in node.ops:
             right = operand.expr
             listed = isinstance(right, (nodes.List, nodes.Tuple)) and operand.op in ("in", "notin")
@@ -173,8 +188,10 @@ class Expressions:
         kinds, codes = {operand.kind for operand in operands}, [operand.code for operand in operands]
         if Known.NUMBER in kinds and len(codes) == 2:
             return Value(f"({' + '.join(codes)})", Known.NUMBER)
-        if Known.TEXT in kinds and len(codes) <= LONGEST_INLINE_SUM and not self.source.with_spans:
+        if Known.TEXT in kinds and len(codes) <= LONGEST_INLINE_SUM and not self.spanned:
             return Value(f"{'s.made' if paid else ''}({' + '.join(codes)})", Known.TEXT)
+        if len(codes) == 2 and operands[1].kind is Known.FRESH:
+            return Value(f"s.made({' + '.join(codes)})")
         kind = next((kind for kind in (Known.TEXT, Known.NUMBER) if kind in kinds), Known.NOTHING)
         return Value(f"add(s, {', '.join(codes)})", kind)
 
@@ -205,15 +222,17 @@ class Expressions:
         general = "attribute" if isinstance(node, nodes.Getattr) else "item"
         if name in sandbox.DICT_NAMES:
             return Value(f"{general}({owner.code}, {key})")
+        absent = absent or self.source.undefined(name)
         if isinstance(owner.kind, KnownMessage) and name in _BUSY_KEYS:
             return Value(owner.kind.fields.setdefault(name, self.source.variable()))
-        lookup = f"get({key}, {absent or self.source.undefined(name)})"
+        lookup = f"get({key}, {absent})"
         if isinstance(owner.kind, KnownMessage):
             return Value(f"{owner.code}.{lookup}")
         if owner.kind is Known.NAMESPACE:
             return Value(f"{owner.code}.values.{lookup}")
         first, again = self.twice(owner.code)
-        return Value(f"({again}.{lookup} if type({first}) is dict else {general}({again}, {key}))")
+        other = f"{general}({again}, {key})" if name in sandbox.ATTRIBUTES else f"field({again}, {key}, {absent})"
+        return Value(f"({again}.{lookup} if type({first}) is dict else {other})")
 
     _getitem = _getattr
 
@@ -234,8 +253,9 @@ class Expressions:
     def _subscript(self, node: nodes.Expr, key: nodes.Expr) -> Value:
         owner = self.value(node)
         if isinstance(key, nodes.Slice):
-            kept = owner.kind is Known.TEXT or (owner.kind is Known.MESSAGES and not self._mutates)
-            return Value(f"{owner.code}[{self.code(key)}]", owner.kind if kept else Known.NOTHING)
+            kept = owner.kind is Known.TEXT or (owner.kind is Known.MESSAGES and not self.mutates)
+            bounds = (self.key(bound) if bound else "" for bound in (key.start, key.stop, key.step))
+            return Value(f"({owner.code})[{':'.join(bounds)}]", owner.kind if kept else Known.NOTHING)
         index = self.key(key)
         if owner.kind is Known.MESSAGES and owner.code.isidentifier() and index in ("0", "(-1)"):
             return Value(f"({owner.code}[{index}] if {owner.code} else item({owner.code}, {index}))")
@@ -273,19 +293,19 @@ class Expressions:
             bound = signature.bind(node.args, {keyword.key: keyword.value for keyword in node.kwargs}, None)
         except TypeError:
             return None  # An error only if this call is reached.
-        return f"{self.code(node.node)}.body({', '.join(self.code(each) if each else 'MISSING' for each in bound)})"
+        return f"{self.code(node.node)}({', '.join(self.kept(each) if each else 'MISSING' for each in bound)})"
 
     def _call(self, node: nodes.Call) -> Value:
         target = node.node
         if direct := self.macro_call(node):
-            return self.captured(f"s.take(len(out), {direct})")
+            return self.captured(f"s.take(len(out), join, {direct})")
         if type(target) is nodes.Getattr:
             return self._method_call(node, target)
         is_namespace = getattr(target, "name", "") == "namespace" and not self.survey.bindings["namespace"]
         if is_namespace and not (node.args or node.dyn_args or node.dyn_kwargs):
             values = self._keywords({keyword.key: self.code(keyword.value) for keyword in node.kwargs})
             return Value(f"Namespace({values})", Known.NAMESPACE)
-        return Value(f"call(s, {self.code(target)}{self.arguments(node, self.code)})")
+        return Value(f"call(s, {self.kept(target)}{self.arguments(node, self.kept)})")
 
     def captured(self, code: str) -> Value:
         return Value(f"safe({code})" if self.escaping else code, Known.TEXT)
@@ -295,31 +315,35 @@ class Expressions:
         for kind, names in (("str", sandbox.TEXT_READERS), ("dict", sandbox.DICT_READERS)):
             for name in names & {target.attr}:  # The name that is written is the allow-list's.
                 first, again = self.twice(owner.code)
-                receiver = f"({again} if type({first}) is {kind} else Methods(s, {again}))"
+                # Without spans to keep, or for an answer that is no text, any string's own method will do.
+                is_loose = kind == "str" and (not self.spanned or name.endswith("with"))
+                check = f"isinstance({first}, str)" if is_loose else f"type({first}) is {kind}"
+                receiver = f"({again} if {check} else Methods(s, {again}))"
                 if kind == "dict" and isinstance(owner.kind, KnownMessage):
                     receiver = owner.code
                 keyed = kind == "str" or len(node.args) == 1
                 return Value(f"{receiver}.{name}({self.arguments(node, self.key if keyed else self.code)[2:]})")
         name = self.source.constant(target.attr)
-        return Value(f"call_method(s, {owner.code}, {name}{self.arguments(node, self.code)})")
+        return Value(f"call_method(s, {owner.code}, {name}{self.arguments(node, self.kept)})")
 
     def _filter(self, node: nodes.Filter) -> Value:
         operand, name = self.code(node.node) if node.node else self.filtered, node.name
         function, arguments = self._lookup(library.FILTERS, "filter", node), self.arguments(node, self.code)
         if name in ("length", "count") and not arguments:
             return Value(f"len({operand})", Known.NUMBER)
-        if name in ("trim", "string") and not arguments:
+        if (name in _TEXT_FILTERS or name == "string") and not arguments:
             first, again = self.twice(operand)
-            usual = f"{again}.strip()" if name == "trim" else again
-            return Value(f"({usual} if type({first}) is str else {function}(s, {again}))", Known.TEXT)
+            usual = f"{again}.{_TEXT_FILTERS[name]}()" if name in _TEXT_FILTERS else again
+            check = f"type({first}) is str" if self.spanned else f"isinstance({first}, str)"
+            return Value(f"({usual} if {check} else {function}(s, {again}))", Known.TEXT)
         kind = Known.TEXT if name in ("tojson", "join", "replace", "upper", "lower") else Known.NOTHING
         return Value(f"{function}(s, {operand}{arguments})", kind)
 
     def _test(self, node: nodes.Test) -> Value:
-        operand, arguments = self.value(node.node), self.arguments(node, self.key)
+        operand, arguments = self.key(node.node), self.arguments(node, self.key)
         if node.name in _INLINE_TESTS and not arguments and type(node.node) is not nodes.Const:
-            return Value(_INLINE_TESTS[node.name].format(operand.code), Known.NUMBER)
-        return Value(f"{self._lookup(library.TESTS, 'test', node)}({operand.code}{arguments})", Known.NUMBER)
+            return Value(_INLINE_TESTS[node.name].format(operand), Known.NUMBER)
+        return Value(f"{self._lookup(library.TESTS, 'test', node)}({operand}{arguments})", Known.NUMBER)
 
     def _lookup(self, table: dict[str, Callable[..., Any]], what: str, node: nodes.Filter | nodes.Test) -> str:
         if node.name in table:

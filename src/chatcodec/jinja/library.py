@@ -6,7 +6,7 @@ templates for its speed to matter.
 
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, NoReturn, cast
@@ -22,8 +22,25 @@ from chatcodec.jinja.sandbox import Function, Macro, Namespace, item
 from chatcodec.jinja.tojson import tojson
 
 LONGEST_RANGE = 100_000
-# The filters whose result grows with an argument, and what one unit of that argument may cost.
-_WIDENING = {"batch": 1, "slice": 16, "round": 1000}
+
+
+def _numbers(_value: Any, options: Sequence[Any]) -> int:
+    return sum(abs(option) for option in options if isinstance(option, int))
+
+
+def _insertions(value: Any, options: Sequence[Any]) -> int:
+    return len(value) * (1 + sum(len(option) for option in options if isinstance(option, str)))
+
+
+_COSTS: dict[str, Callable[[Any, Sequence[Any]], int]] = {
+    "batch": _numbers,
+    "slice": lambda value, options: 16 * _numbers(value, options),
+    "round": lambda value, options: 1000 * _numbers(value, options),
+    "sum": lambda value, _: len(value) * sum(len(each) for each in value if isinstance(each, (list, tuple))) // 64,
+    "urlize": _insertions,
+    "wordwrap": _insertions,
+}
+"""For the filters whose work can far outgrow their input: the size to pay for, from the value and the options."""
 
 
 class _Lookups(Environment):
@@ -44,22 +61,14 @@ def _borrowed(name: str) -> Callable[..., Any]:
     first = _FIRST_ARGUMENTS[wanted.name] if wanted else ()
 
     def run_filter(run: Run, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        options = (*args, *kwargs.values())
-        if name in _WIDENING:
-            run.allow(_WIDENING[name] * sum(abs(option) for option in options if isinstance(option, int)))
-            rows = function(*first, value, *args, **kwargs)
-            return (run.weigh(row) for row in rows) if isinstance(rows, Iterator) else rows
-        if name in ("wordwrap", "urlize"):
-            run.allow(len(value) * (1 + sum(len(option) for option in options if isinstance(option, str))))
-        if name == "sum":  # Summing lists takes quadratic time.
-            value = list(value)
-            run.spend(len(value) * sum(len(each) for each in value if isinstance(each, (list, tuple))) // 64)
+        if name in _COSTS:
+            value = list(value) if name == "sum" else value
+            run.allow(_COSTS[name](value, (*args, *kwargs.values())))
         result = function(*first, value, *args, **kwargs)
-        if not isinstance(result, str) or isinstance(result, spans.Text):
-            return result
-        if type(value) is spans.Own and all(type(option) is not str for option in options) and type(result) is str:
-            return spans.Own(run.made(result))
-        return run.made(result)
+        if type(result) is str:
+            is_own = type(value) is spans.Own and str not in map(type, (*args, *kwargs.values()))
+            return run.made(spans.Own(result) if is_own else result)
+        return (run.weigh(row) for row in result) if name in ("batch", "slice") else result
 
     return run_filter
 
@@ -87,7 +96,7 @@ def _join(run: Run, value: Any, d: Any = "", attribute: Any = None) -> str:
 
 
 def _replace(run: Run, s: Any, old: Any, new: Any, count: int | None = None) -> str:
-    return strings.replace(run, str(s), str(old), str(new), -1 if count is None else count)
+    return strings.replace(run, s if type(s) is str else str(s), str(old), str(new), -1 if count is None else count)
 
 
 def _format(run: Run, value: Any, /, *args: Any, **kwargs: Any) -> str:
@@ -99,12 +108,18 @@ def _format(run: Run, value: Any, /, *args: Any, **kwargs: Any) -> str:
 def _select(keep: bool, by_attribute: bool, run: Run, value: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     if not value:
         return
-    get = _getter(args[0]) if by_attribute else None
-    name, *rest = args[by_attribute:] or [None]
-    test = bool if name is None else named(TESTS, "test", name)
-    for each in run.paced(value, 1):
-        if bool(test(get(each) if get else each, *rest, **kwargs)) is keep:
+    path, rest = (args[0], args[1:]) if by_attribute else (None, args)
+    test, rest = (named(TESTS, "test", rest[0]), rest[1:]) if rest else (bool, rest)
+    is_key = type(path) is not int and (path or "").isidentifier()
+    for each in value:
+        run.fuel -= 1
+        if is_key and type(each) is dict and path in each:
+            tested = each[path]
+        else:
+            tested = _getter(path)(each) if by_attribute else each
+        if bool(test(tested, *rest, **kwargs)) is keep:
             yield each
+    run.spend(1)
 
 
 def _map(run: Run, value: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from jinja2.runtime import LoopContext, Undefined
 
 from chatcodec.errors import ChatError, LimitError, TemplateError
 from chatcodec.jinja import library, sandbox, spans, strings
-from chatcodec.jinja.run import Run
+from chatcodec.jinja.run import FEW_PIECES, Run
 from chatcodec.jinja.scopes import Source
 from chatcodec.jinja.statements import Statements
 from chatcodec.jinja.syntax import Survey, parse
@@ -22,9 +22,9 @@ _RUNTIME: dict[str, Any] = {
     "__builtins__": {
         kind.__name__: kind for kind in (TypeError, bool, dict, enumerate, isinstance, len, list, slice, str, type)
     },
-    **{kind.__name__: kind for kind in (LoopContext, Undefined, sandbox.Macro, sandbox.Methods, sandbox.Namespace)},
+    **{kind.__name__: kind for kind in (LoopContext, Undefined, sandbox.Methods, sandbox.Namespace)},
     **{function.__name__: function for function in (sandbox.add, sandbox.multiply, sandbox.power, sandbox.modulo)},
-    **{function.__name__: function for function in (sandbox.attribute, sandbox.item, sandbox.namespace_of)},
+    **{function.__name__: function for function in (sandbox.attribute, sandbox.field, sandbox.item, sandbox.namespace_of)},
     **{function.__name__: function for function in (sandbox.call, sandbox.call_method, strings.concat)},
     **{function.__name__: function for function in (library.text, spans.escaped, spans.safe)},
     "MISSING": sandbox.MISSING,
@@ -59,10 +59,10 @@ class Program:
         self.survey = Survey(self._tree)
 
     def text(self, variables: dict[str, Any], now: datetime | None = None) -> str:
-        return "".join(self._run(self._plain, variables, now))
+        return self._run(self._plain, variables, now)[0]
 
-    def pieces(self, variables: dict[str, Any], now: datetime | None = None) -> list[str]:
-        """Strings that join to `text`, each with its spans."""
+    def pieces(self, variables: dict[str, Any], now: datetime | None = None) -> tuple[str, list[str]]:
+        """The text, and strings that join to it, each with its spans."""
         return self._run(self._spanned, variables, now)
 
     @cached_property
@@ -80,21 +80,24 @@ class Program:
             code = compile("\n".join(source.lines), "<chat template>", "exec")
         except (RecursionError, MemoryError, SyntaxError) as error:  # Python's parser has each of these for depth.
             raise LimitError(_TOO_DEEP) from error
-        names = {**_RUNTIME, **source.constants, _ORIGINS: source.origins}
+        names = {**_RUNTIME, **source.constants, _ORIGINS: source.origins, "join": spans.join if with_spans else "".join}
         exec(code, names)
         compiled: Compiled = names["render"]
         return compiled
 
-    def _run(self, compiled: Compiled, variables: dict[str, Any], now: datetime | None) -> list[str]:
+    def _run(self, compiled: Compiled, variables: dict[str, Any], now: datetime | None) -> tuple[str, list[str]]:
         run = Run(variables, self.limits, now)
         try:
             compiled(run, variables)
         except Exception as error:
             raise _explained(error) from None
-        size = sum(map(len, run.out))
-        if size > self.limits.output_chars:
-            run.check_size(size)
-        return run.out
+        out = run.out
+        if len(out) > FEW_PIECES:
+            run.check_size(sum(map(len, out)))
+        text = "".join(out)
+        if len(text) > self.limits.output_chars:
+            run.check_size(len(text))
+        return text, out
 
 
 def _explained(error: Exception) -> ChatError:

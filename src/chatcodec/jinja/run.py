@@ -5,13 +5,14 @@ Only an empty tank leads to the real checks, and only a render past the fixed al
 A template also pays for each container that it builds, by weight, so that no value is too large to print or compare.
 """
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from datetime import datetime
 from time import thread_time
 from typing import Any, NoReturn, TypeVar
 
+from msgspec.msgpack import Encoder
+
 from chatcodec.errors import LimitError
-from chatcodec.jinja import spans
 from chatcodec.limits import Limits
 
 T = TypeVar("T")
@@ -21,6 +22,10 @@ TANK = 8192
 SMALL = 16_384
 """A value up to this long is free."""
 CHARS_PER_STEP = 16
+_BYTES_PER_STEP = 4
+"""Of a container. It bounds how large one can get, and so what weighing a few of them at once can take."""
+FEW_PIECES = 24
+"""So many pieces may be joined first and measured after."""
 UNCHECKED_CHARS = 2**27
 """The most that can be allocated on one tank."""
 CONTAINERS: tuple[type[Iterable[Any]], ...] = (list, tuple, dict, type({}.items()), type({}.keys()), type({}.values()))
@@ -37,38 +42,46 @@ def _walk(value: Any) -> Iterator[Any]:
                 stack += value.values()
 
 
+def _flat(value: Any) -> Any:
+    return str.__str__(value) if isinstance(value, str) else list(value) if isinstance(value, CONTAINERS) else None
+
+
+_pack = Encoder(enc_hook=_flat).encode
+
+
 class Run:
-    # Class-level starting values: most renders change none but `fuel`.
-    fuel = tank = filled = TANK
+    """Compiled code takes from `fuel` itself, and calls `refuel` or `overdrawn` when that goes below zero."""
+
+    # Class-level starting values, which most renders never change.
+    tank = filled = TANK
     steps = written = counted = request_bytes = 0
     started = 0.0
     request_ids: frozenset[int] | None = None
     holders: dict[int, int] | None = None
+    """In a template that changes containers: how many times each is held by others."""
 
     def __init__(self, variables: dict[str, Any], limits: Limits, now: datetime | None) -> None:
         self.variables = variables
         self.limits = limits
         self.now = now
         self.out: list[str] = []
+        self.fuel = TANK
 
     def spend(self, steps: int) -> None:
         self.fuel -= steps
         if self.fuel < 0:
-            self._refuel()
+            self.refuel()
 
-    def pace(self, items: list[T], steps: int) -> Iterable[T]:
-        """The items of a loop whose body costs `steps`: paid at once if the tank allows, else one by one."""
-        fuel = self.fuel - len(items) * steps
-        if fuel < 0:
-            return self.paced(items, steps)
-        self.fuel = fuel
-        return items
+    def overdrawn(self, items: list[T], steps: int) -> Iterator[T]:
+        """The items of a loop that the tank could not pay for at once."""
+        self.fuel += len(items) * steps
+        return self.paced(items, steps)
 
     def paced(self, items: Iterable[T], steps: int) -> Iterator[T]:
         for item in items:
             self.fuel -= steps
             if self.fuel < 0:
-                self._refuel()
+                self.refuel()
             yield item
 
     def made(self, value: S) -> S:
@@ -83,16 +96,23 @@ class Run:
             self.check_size(size)
             self.tank = min(self.tank, UNCHECKED_CHARS // size)
             self.steps += size // CHARS_PER_STEP
-            self._refuel()
+            self.refuel()
 
     def weigh(self, value: T, copies: int = 1) -> T:
         """Pay for putting `value` in a container. Shared parts count each time, as printing would meet them."""
-        if self.holders is None:
-            self.holders = {}
-        for node in _walk(value):
-            if isinstance(node, CONTAINERS):
-                self.holders[id(node)] = self.holders.get(id(node), 0) + copies
-            self.spend(copies * (1 + len(node) // CHARS_PER_STEP if isinstance(node, str) else 1))
+        try:
+            size = len(_pack(value)) * copies
+        except (OverflowError, UnicodeError):  # msgpack has no huge integers or lone surrogates.
+            size = len(repr(value)) * copies
+        self.steps += size // _BYTES_PER_STEP
+        self.fuel -= 1 + size // SMALL * TANK
+        if self.fuel < 0:
+            self.check_size(size)
+            self.refuel()
+        if self.holders is not None:
+            for node in _walk(value):
+                if isinstance(node, CONTAINERS):
+                    self.holders[id(node)] = self.holders.get(id(node), 0) + copies
         return value
 
     def change(self, container: Any, additions: Any) -> None:
@@ -103,21 +123,25 @@ class Run:
             raise TypeError("a template may change only the lists and dicts that it made, not the request")
         self.weigh(additions, 1 + (self.holders or {}).get(id(container), 0))
 
-    def take(self, start: int, _written: None = None) -> str:
+    def take(self, start: int, join: Callable[[list[str]], str], _written: None = None) -> str:
         """Remove and return the output from `start` on: the value of a macro call or a `set` block."""
         pieces = self.out[start:]
         del self.out[start:]
         if start < self.counted:
             self.counted = start
-        self.allow(sum(map(len, pieces)))
-        return pieces[0] if len(pieces) == 1 else spans.join(pieces)
+        if len(pieces) > FEW_PIECES:
+            self.allow(sum(map(len, pieces)))
+        text = join(pieces)
+        if len(text) > SMALL:
+            self.allow(len(text))
+        return text
 
     def check_size(self, size: int) -> None:
         limits = self.limits
         if size > limits.output_chars and size > limits.output_chars + limits.output_chars_per_byte * self._request():
             self._refuse(f"builds a text or list of {size:,} items", "output_chars")
 
-    def _refuel(self) -> None:
+    def refuel(self) -> None:
         limits, clock = self.limits, thread_time()
         self.steps += self.filled - self.fuel
         self.fuel = self.filled = self.tank

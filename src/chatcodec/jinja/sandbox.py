@@ -1,13 +1,14 @@
 """All that a template can do to a value: attributes, items, calls and operators, with Jinja's meaning.
 
-A template never holds a Python function or reaches a Python attribute. A method is a `Method` record that `call`
-runs from the allow-list below, and what is not listed is undefined.
+A template holds no Python function but its own macros, and reaches no Python attribute. Methods run from the
+allow-list below, and what is not listed is undefined.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import count
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from jinja2.filters import _GroupTuple
@@ -65,6 +66,7 @@ MUTATORS: dict[type, frozenset[str]] = {
 }
 DICT_NAMES = frozenset(dir(dict))
 """`value.name` means the key only when a dict has no attribute of that name."""
+ATTRIBUTES = DICT_NAMES.union(*_METHODS.values(), *_FIELDS.values())
 INTEGER_BITS = 2**16
 MISSING: Any = object()
 _FIELD_STEP = re.compile(r"\.([^.\[]+)|\[([^\]]+)\]")
@@ -117,17 +119,8 @@ class Function:
         return f"<function {self.name}>"
 
 
-class Macro:
-    """`body` writes to the run's output."""
-
-    __slots__ = ("body", "signature")
-
-    def __init__(self, signature: Signature, body: Callable[..., None]) -> None:
-        self.signature = signature
-        self.body = body
-
-    def __repr__(self) -> str:
-        return f"<Macro {self.signature.name!r}>"
+Macro = FunctionType
+"""A macro is a compiled function that writes to the run's output. Its one default argument is its `Signature`."""
 
 
 class Methods:
@@ -159,6 +152,15 @@ def attribute(value: Any, name: str) -> Any:
     return Undefined(None, value, name) if found is MISSING else found
 
 
+def field(value: Any, name: str, absent: Any) -> Any:
+    """`value.name` or `value["name"]`, where the value is no dict and the name is not in `ATTRIBUTES`."""
+    if type(value) is Namespace:
+        return value.values.get(name, absent)
+    if type(value) is Undefined:
+        value._fail_with_undefined_error()
+    return absent
+
+
 def item(value: Any, key: Any) -> Any:
     """`value[key]`."""
     try:
@@ -178,9 +180,10 @@ def call(run: Run, target: Any, /, *args: Any, **kwargs: Any) -> Any:
     if kind is Function:
         return target.body(run, *args, **kwargs)
     if kind is Macro:
-        if target.signature.extras:
-            run.weigh((args, kwargs))
-        return run.take(len(run.out), target.body(*target.signature.bind(args, kwargs, MISSING)))
+        signature = target.__defaults__[0]
+        for each in (*args, *kwargs.values()) if signature.extras else ():
+            run.weigh(each)
+        return run.take(len(run.out), spans.join, target(*signature.bind(args, kwargs, MISSING)))
     if kind in (LoopContext, Joiner, Undefined):
         return target(*args, **kwargs)
     raise TypeError(f"a {kind.__name__} is not callable")
@@ -189,6 +192,8 @@ def call(run: Run, target: Any, /, *args: Any, **kwargs: Any) -> Any:
 def call_method(run: Run, value: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`value.name(...)`."""
     kind = type(value)
+    if kind is str and name == "replace":
+        return strings.replace(run, value, *args, **kwargs)
     if name in MUTATORS.get(kind, ()):
         if name in ("extend", "update"):
             args = tuple(each if isinstance(each, dict) else list(each) for each in args)
@@ -227,22 +232,18 @@ def _format_field(args: Sequence[Any], kwargs: dict[str, Any], automatic: "count
     return value
 
 
-def add(run: Run, *operands: Any) -> Any:
+def add(run: Run, left: Any, right: Any, *more: Any) -> Any:
     """A chain of `+`."""
-    if spans.UNESCAPED.issuperset(map(type, operands)):
+    if more:
+        operands = (left, right, *more)
+        if not spans.UNESCAPED.issuperset(map(type, operands)):
+            return reduce(partial(add, run), operands)
         run.allow(sum(map(len, operands)))
         return spans.join(operands)
-    return reduce(partial(_add_pair, run), operands)
-
-
-def _add_pair(run: Run, left: Any, right: Any) -> Any:
-    if isinstance(left, str) and isinstance(right, str):
-        return run.made(spans.add((left, right)))
     total = left + right
     if isinstance(total, (list, tuple)):
         run.weigh(min(left, right, key=len))  # The longer one is paid for, and often is a list that keeps growing.
-        run.made(total)
-    return total
+    return run.made(total) if isinstance(total, (str, list, tuple)) else total
 
 
 def multiply(run: Run, left: Any, right: Any) -> Any:

@@ -23,6 +23,8 @@ class Known(Enum):
     MESSAGES = auto()
     """The request's list of dicts, or a slice of it."""
     NAMESPACE = auto()
+    FRESH = auto()
+    """A list, tuple or dict written out right here, and so paid for."""
 
 
 @dataclass(eq=False)

@@ -125,17 +125,25 @@ def flatten(pieces: Iterable[str]) -> list[str]:
 
 def join(pieces: Sequence[str]) -> str:
     text = "".join(pieces)
-    kinds = set(map(type, pieces))
-    if kinds <= _PLAIN:
-        return str(text)
-    if kinds == _OWN:
-        return Own(text)
+    flat: list[str] = []
+    owns = 0
+    for piece in pieces:
+        kind = type(piece)
+        if kind is Mixed or kind is SafeMixed:
+            flat += piece.leaves  # type: ignore[attr-defined]
+        elif piece:
+            flat.append(piece)
+            owns += kind is Own
+    if owns == len(flat):
+        return Own(text) if owns or Own in map(type, pieces) else text
+    if not owns and _PLAIN.issuperset(map(type, flat)):
+        return text
     mixed = Mixed(text)
-    mixed.leaves = tuple(flatten(pieces))
+    mixed.leaves = tuple(flat)
     return mixed
 
 
-_PLAIN, _OWN = {str, Markup}, {Own}
+_PLAIN = frozenset({str, Markup})
 
 
 def safe(text: str) -> Markup:
@@ -159,7 +167,9 @@ def add(operands: Sequence[str]) -> str:
 
 def cut(text: str, bounds: Iterable[tuple[int, int]]) -> list[str]:
     """Slices of `text`, in one pass. The bounds ascend and do not overlap."""
-    pieces = leaves(text)
+    if type(text) is not Mixed and type(text) is not SafeMixed:
+        return [like(text, str.__getitem__(text, slice(start, stop))) for start, stop in bounds]
+    pieces = text.leaves
     slices, at, offset = [], 0, 0
     for start, stop in bounds:
         taken = []
@@ -188,6 +198,8 @@ def locate(text: str, found: Sequence[str], gap: int = 0) -> list[str]:
 def recased(text: str, change: Callable[[str], str]) -> str:
     """`change(text)` with its spans, for a change that works letter by letter."""
     result, pieces = change(str.__str__(text)), leaves(text)
+    if len(pieces) == 1:
+        return like(pieces[0], result)
     ends = list(accumulate((len(change(str.__str__(leaf))) for leaf in pieces), initial=0))
     if ends[-1] != len(result):
         return result
@@ -216,18 +228,26 @@ def call_method(text: Text | SafeMixed, name: str, args: Sequence[Any], kwargs: 
     return result
 
 
-def prompt_parts(pieces: Iterable[str], trusted: Container[int] = ()) -> list[PromptPart]:
+def prompt_parts(pieces: Sequence[str], trusted: Container[int] = ()) -> list[PromptPart]:
     """The rendered pieces as alternating runs of template text and input. `trusted` messages are not input."""
     parts: list[PromptPart] = []
-    run: list[str] = []
-    own = True
-    for leaf in flatten(pieces):
-        if (type(leaf) is Own or (type(leaf) is Tagged and leaf.message in trusted)) is not own:
-            if run:
-                parts.append(PromptPart("".join(run), not own))
-                run = []
-            own = not own
-        run.append(leaf)
-    if run:
-        parts.append(PromptPart("".join(run), not own))
+    own: list[str] = []
+    given = ""
+    for leaf in pieces if _LEAVES.issuperset(map(type, pieces)) else flatten(pieces):
+        if type(leaf) is Own or (trusted and type(leaf) is Tagged and leaf.message in trusted):
+            if given and leaf:
+                parts.append(PromptPart(given, True))
+                given = ""
+            own.append(leaf)
+        elif leaf:
+            if own:
+                if text := "".join(own):
+                    parts.append(PromptPart(text, False))
+                own = []
+            given += leaf if type(leaf) is str else str.__str__(leaf)
+    if text := given or "".join(own):
+        parts.append(PromptPart(text, bool(given)))
     return parts
+
+
+_LEAVES = frozenset({str, Own, Tagged})

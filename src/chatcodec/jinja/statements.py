@@ -12,7 +12,7 @@ from jinja2.idtracking import VAR_LOAD_ALIAS, VAR_LOAD_PARAMETER, VAR_LOAD_RESOL
 
 from chatcodec.errors import TemplateError
 from chatcodec.jinja import library
-from chatcodec.jinja.expressions import Expressions, chain, literal_text, signature_of
+from chatcodec.jinja.expressions import LONGEST_INLINE_SUM, Expressions, chain, literal_text, signature_of
 from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, Scope, Source, Value
 from chatcodec.jinja.syntax import Survey, walk
 
@@ -28,8 +28,11 @@ class Statements(Expressions):
         """The variable for each name that is read from the request."""
         self.captures: list[str] | None = None
         """Where each block that is open inside the current loop began. None outside loops."""
-        self.pending = ""
-        """Literal text that is not yet written, so that neighbours become one piece."""
+        self.literal = ""
+        self.pending: list[Value] = []
+        """With `literal` after it: output that is not yet written, so that neighbours become one piece."""
+        self.pending_origin = 0
+        """The line of the one pending value that can fail, if there is one."""
 
     def template(self, tree: nodes.Template) -> None:
         source = self.source
@@ -43,9 +46,11 @@ class Statements(Expressions):
             f"{variable} = c.get({source.constant(name)}, {self._default(name)})"
             for name, variable in self.given.items()
         ]
-        source.rewrite(prologue, "; ".join(["out = s.out", *reads]))
+        source.rewrite(prologue, "; ".join(["out = s.out", *reads, *["s.holders = {}"] * self.mutates]))
 
     def _default(self, name: str) -> str:
+        if name in ("tools", "documents"):
+            return "None"
         if name in self.defaults:
             return self.source.text(self.defaults[name])
         return self.source.constant(library.GLOBALS[name]) if name in library.GLOBALS else self.source.undefined(name)
@@ -100,10 +105,24 @@ class Statements(Expressions):
             getattr(self, f"_write_{type(node).__name__.lower()}", self._write_other)(node)
         self._flush()
 
+    def _queue_literal(self) -> None:
+        if self.literal:
+            self.pending.append(Value(self.source.text(self.literal), Known.TEXT))
+            self.literal = ""
+
     def _flush(self) -> None:
-        if self.pending:
-            self.source.write(f"out.append({self.source.text(self.pending)})")
-            self.pending = ""
+        self._queue_literal()
+        source, pending = self.source, self.pending
+        if not pending:
+            return
+        origin, source.origin = source.origin, self.pending_origin or source.origin
+        if len(pending) == 1 and pending[0].kind is Known.TEXT:
+            source.write(f"out.append({pending[0].code})")
+        elif source.with_spans:
+            source.write(f"out.extend(({', '.join(value.code for value in pending)}))")
+        else:
+            source.write(f"out.append(f'{''.join(f'{{({value.code})}}' for value in pending)}')")
+        source.origin, self.pending, self.pending_origin = origin, [], 0
 
     def _write_other(self, node: nodes.Node) -> None:
         """`include`, `import` and `extends`."""
@@ -116,32 +135,34 @@ class Statements(Expressions):
 
     def _print(self, node: nodes.Node) -> None:
         if type(node) is nodes.TemplateData:
-            self.pending += node.data
+            self.literal += node.data
         elif self.escaping:
             self._flush()
             self.source.write(f"out.append(str(escaped(text({self.code(node)}))))")
         elif (literal := literal_text(node)) is not None:
-            self.pending += literal
+            self.literal += literal
         elif type(node) is nodes.Concat:
             for operand in node.nodes:
                 self._print(operand)
-        else:
+        elif direct := self.macro_call(node):
             self._flush()
-            if direct := self.macro_call(node):
-                self.source.write(direct)
-            elif type(node) is nodes.Add:
-                self._print_sum(chain(node))
-            else:
-                self._print_value(self.value(node))
+            self.source.write(direct)
+        elif type(node) is nodes.Add:
+            self._print_sum(chain(node))
+        else:
+            self._print_value(self.value(node))
 
     def _print_value(self, value: Value) -> None:
-        code = value.code
+        can_fail = not value.code.isidentifier()
+        if (can_fail and self.pending_origin) or len(self.pending) >= LONGEST_INLINE_SUM:
+            self._flush()
+        self._queue_literal()
         if self.source.with_spans:
-            first, again = self.twice(code)
-            code = f"{again} if type({first}) in UNESCAPED else str({again})"
-        elif value.kind is not Known.TEXT:
-            code = f"str({code})"
-        self.source.write(f"out.append({code})")
+            first, again = self.twice(value.code)
+            value = Value(f"({again} if type({first}) in UNESCAPED else str({again}))", Known.TEXT)
+        self.pending.append(value)
+        if can_fail:
+            self.pending_origin = self.source.origin
 
     def _print_sum(self, operands: list[nodes.Expr]) -> None:
         """With spans, the operands of `+` go to the output one by one, which spares making a `Mixed`."""
@@ -149,6 +170,7 @@ class Statements(Expressions):
         if not self.source.with_spans:
             self._print_value(self.sum(values, paid=False))
             return
+        self._flush()
         checks, codes = [], []
         for operand, value in zip(operands, values, strict=True):
             codes.append(value.code if value.code.isidentifier() else self._store(value.code))
@@ -204,7 +226,7 @@ class Statements(Expressions):
             self.captures = None if outer is None else [*outer, start]
             self._block_of(node.body)
             self.captures = outer
-            taken = self.captured(f"s.take({start})")
+            taken = self.captured(f"s.take({start}, join)")
             self.filtered = taken.code
             return self.value(node.filter) if node.filter else taken
 
@@ -241,7 +263,7 @@ class Statements(Expressions):
         if self.captures is None:
             raise TemplateError(f"`{word}` is outside a loop", node.lineno)
         if self.captures:
-            self.source.write(f"s.take({self.captures[0]})")
+            self.source.write(f"s.take({self.captures[0]}, join)")
         self.source.write(word)
 
     _write_continue = _write_break
@@ -268,7 +290,7 @@ class Statements(Expressions):
         names = (*signature.parameters, *signature.extras)
         defaults = dict(zip(reversed(signature.parameters), reversed(node.defaults), strict=False))
         with self._function() as (function, header), self._frame(node, *signature.extras) as scope:
-            source.rewrite(header, f"def {function}({', '.join(map(scope.variable, names))}):")
+            source.rewrite(header, f"def {function}({', '.join([*map(scope.variable, names), f'_={source.constant(signature)}'])}):")
             charge = source.write()
             absent = {name: self._store(f"{scope.variable(name)} is MISSING") for name in defaults}
             for name in names:
@@ -276,8 +298,8 @@ class Statements(Expressions):
             for name in reversed(defaults):
                 source.write(f"if {absent[name]}: {scope.variable(name)} = {self.code(defaults[name])}")
             self._block_of(node.body)
-            source.rewrite(charge, f"s.spend({self._steps_since(start) + 4})")
-        return f"Macro({source.constant(signature)}, {function})"
+            source.rewrite(charge, f"s.fuel -= {self._steps_since(start) + 4}; s.fuel < 0 and s.refuel()")
+        return function
 
     def _steps_since(self, start: int) -> int:
         return 1 + (self.nodes - start) // _NODES_PER_STEP
@@ -287,7 +309,7 @@ class Statements(Expressions):
         self._assign(nodes.Name(node.name, "store", lineno=node.lineno), Value(macro))
 
     def _write_callblock(self, node: nodes.CallBlock) -> None:
-        arguments = self.arguments(node.call, self.code, caller=self._macro(node))
+        arguments = self.arguments(node.call, self.kept, caller=self._macro(node))
         self._print_value(Value(f"call(s, {self.code(node.call.node)}{arguments})"))
 
     def _write_for(self, node: nodes.For) -> None:
@@ -301,7 +323,7 @@ class Statements(Expressions):
             self.source.write(f"{depth} = depth; s.spend(4)")
             start = self._store("len(out)")
             self._loop(node, Value(rest), f", {recurse}, {depth}")
-            self.source.write(f"return s.take({start})")
+            self.source.write(f"return s.take({start}, join)")
         self._print_value(Value(f"{function}({items.code}, {function})"))
 
     def _loop(self, node: nodes.For, items: Value, recursion: str) -> None:
@@ -310,6 +332,7 @@ class Statements(Expressions):
         sequence = self._sequence(node, items, lazy)
         empty, start = self._store("True") if node.else_ else "", self.nodes
         loop, message = KnownLoop(sequence, source.variable()), KnownMessage()
+        payment = source.write()
         with self._indented() as header:
             reads = source.write()
             with self._frame(node, "loop", for_branch="body") as scope:
@@ -323,7 +346,11 @@ class Statements(Expressions):
         lines = [
             f"{v} = {target}.get({source.constant(key)}, {source.undefined(key)})" for key, v in message.fields.items()
         ]
-        paced = f"s.{'paced' if lazy else 'pace'}({sequence}, {self._steps_since(start)})"
+        steps = self._steps_since(start)
+        paced = f"s.paced({sequence}, {steps})"
+        if not lazy:
+            source.rewrite(payment, f"s.fuel -= len({sequence}) * {steps}")
+            paced = f"{sequence} if s.fuel >= 0 else s.overdrawn({sequence}, {steps})"
         if lazy or loop.used_whole:
             whole = scope.variable("loop")
             source.rewrite(header, f"for {target}, {whole} in LoopContext({paced}, Undefined{recursion}):")
@@ -348,7 +375,7 @@ class Statements(Expressions):
                 return bool(changing) and literal_text(node.arg) in (None, *changing)
             return type(node) is nodes.Call and getattr(node.node, "name", "") in survey.bindings
 
-        return self._mutates or any(map(changes, walk(test)))
+        return self.mutates or any(map(changes, walk(test)))
 
     def _sequence(self, node: nodes.For, items: Value, lazy: bool) -> str:
         """A variable with the items that pass the loop's `if`: a list, unless they must be `lazy`."""

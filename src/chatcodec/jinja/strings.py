@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from chatcodec.jinja import spans
-from chatcodec.jinja.run import Run
+from chatcodec.jinja.run import SMALL, Run
 from chatcodec.jinja.spans import Text
 
 _PERCENT_FIELD = re.compile(r"%(?:\(([^()]*)\))?([^a-zA-Z%]*[hlL]?.?)", re.DOTALL)
@@ -34,6 +34,8 @@ def join(run: Run, separator: str, items: Iterable[str]) -> str:
 
 def replace(run: Run, text: str, old: str, new: str, count: int = -1) -> str:
     """What replaces input is input, even if the template wrote it: else a request could steer a control token in."""
+    if type(text) is str and len(text) * len(new) < SMALL:
+        return text.replace(old, new, count)
     if isinstance(text, Markup):
         return spans.safe(replace(run, str(text), old, str(spans.escaped(new)), count))
     run.allow(len(text) + (text.count(old) * len(new) if len(new) > len(old) else 0))
@@ -63,7 +65,7 @@ def indent(run: Run, text: str, width: int | str = 4, first: bool = False, blank
         run.allow(width)
     margin = width if isinstance(width, str) else spans.Own(" " * width) if isinstance(text, Text) else " " * width
     source = str(text + "\n")
-    lines = spans.locate(source, source.splitlines())
+    lines = spans.locate(source, source.splitlines()) if isinstance(source, Text) else source.splitlines()
     run.allow(len(source) + len(lines) * len(margin))
     newline = spans.Own("\n") if isinstance(text, Text) else "\n"
     pieces = [margin, lines[0]] if first else [lines[0]]
@@ -74,6 +76,8 @@ def indent(run: Run, text: str, width: int | str = 4, first: bool = False, blank
 
 def percent(run: Run, layout: str, values: Any) -> str:
     """printf-style formatting."""
+    if layout == "%s" and type(values) is tuple and len(values) == 1 and not isinstance(layout, Markup):
+        return run.made(str(values[0]))  # How templates spell `|string`.
     fields = list(_PERCENT_FIELD.finditer(layout))
     positional = list(values) if isinstance(values, tuple) else [values]
     widths = [int(digits) for field in fields for digits in _NUMBER.findall(field[2])]

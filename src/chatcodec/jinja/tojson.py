@@ -9,9 +9,11 @@ from typing import Any
 import msgspec
 
 from chatcodec.jinja import spans
-from chatcodec.jinja.run import Run
+from chatcodec.jinja.run import SMALL, Run
 
 _encode, _format, _pack = msgspec.json.Encoder().encode, msgspec.json.format, msgspec.msgpack.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_INDENTS = frozenset(range(1, 9))
 _FLOAT_TAG = 0xCB
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 
@@ -20,17 +22,21 @@ def tojson(
     run: Run,
     value: Any,
     ensure_ascii: bool = False,
-    indent: int | str | None = None,
+    indent: Any = None,
     separators: Any = None,
     sort_keys: bool = False,
 ) -> str:
-    if not (ensure_ascii or sort_keys or separators) and (indent is None or (type(indent) is int and 0 < indent <= 8)):
+    is_compact = separators is not None and indent is None and list(separators) == [",", ":"]
+    if not ensure_ascii and (is_compact or (separators is None and (indent is None or indent in _INDENTS))):
         try:
-            if type(value) is str:
-                return run.made(_encode(value).decode())
             # msgspec is several times as fast as `json` and writes the same, floats apart (1e-7, not 1e-07).
-            if _FLOAT_TAG not in _pack(value):
-                return run.made(_format(_encode(value), indent=indent or 0).decode())
+            if type(value) is str or _FLOAT_TAG not in _pack(value):
+                data = _encode_sorted(value) if sort_keys else _encode(value)
+                if not is_compact and type(value) is not str:
+                    data = _format(data, indent=indent or 0)
+                if len(data) > SMALL:
+                    run.allow(len(data))
+                return data.decode()
         except (TypeError, OverflowError, UnicodeError):
             pass  # Spans, odd keys, huge integers and lone surrogates: `json` decides.
     if indent or separators:

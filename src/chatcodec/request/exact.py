@@ -13,19 +13,23 @@ _OPEN_END = "CHATCODEC_OPEN_END "
 
 def message_list(messages: Any) -> list[Any]:
     """A copy that the caller does not share."""
-    if not isinstance(messages, (list, tuple)) or not messages:
+    copy = plain(list(messages) if type(messages) is tuple else messages)
+    if type(copy) is not list or not copy:
         raise RequestError("must be a list of at least one message", "messages")
-    copy: list[Any] = plain(messages)
-    return copy if type(copy) is list else list(copy)
+    return copy
 
 
 def prepare(messages: Any) -> list[Json]:
     prepared = message_list(messages)
     for message in prepared:
+        try:
+            if len(message) == 2 and message["content"] is not None and message["role"] is not None:
+                continue
+        except (TypeError, KeyError):
+            pass
         if type(message) is not dict:
             raise RequestError("must be an object", f"messages[{prepared.index(message)}]")
-        if len(message) != 2 or not (message.get("content") and message.get("role")):
-            tidy(message)
+        tidy(message)
     return prepared
 
 

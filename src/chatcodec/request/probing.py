@@ -98,7 +98,7 @@ class Prober:
             self._seconds += thread_time() - start
 
     def blank_variables(self, now: datetime | None = CLOCK) -> Json:
-        variables: Json = {"tools": None, "documents": None}
+        variables: Json = {}
         for name, value in self.dialect.fillers.items():
             variables[name] = (now or datetime.now()).strftime("%d %b %Y") if value is CLOCK else value
         return variables

@@ -144,7 +144,7 @@ REPAIRS = (
     Repair(
         "$refs in tool schemas were written out",
         _inline_references,
-        [tool({"$ref": "#/$defs/A", **_NOTE}, **{"$defs": {"A": target}}) for target in (_INNER, _CHOICE, _TEXT)],
+        [tool({"$ref": "#/$defs/A", **_NOTE}, "zq_tool", **{"$defs": {"A": target}}) for target in (_INNER, _CHOICE, _TEXT)],
     ),
     Repair(
         "anyOf, oneOf and allOf in tool schemas were simplified",

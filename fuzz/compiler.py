@@ -22,7 +22,7 @@ warnings.simplefilter("ignore")
 def run(source):
     """Only a ChatError may come out."""
     try:
-        return Program(source, {}, LIMITS).text(dict(VARIABLES))
+        return Program(source, {}, LIMITS).run(dict(VARIABLES), None)[0]
     except ChatError:
         return ""
 

@@ -154,7 +154,7 @@ def compare(source):
     """Returns whether Jinja rendered it. We may run what Jinja refuses only in the ways that llama.cpp does."""
     try:
         program = Program(source, {}, LIMITS)
-        ours, pieces = program.text(dict(VARIABLES)), program.pieces(dict(VARIABLES))[1]
+        ours, pieces = program.run(dict(VARIABLES), None)[0], program.run(dict(VARIABLES), None, True)[1]
     except LimitError:
         return False
     except ChatError as error:

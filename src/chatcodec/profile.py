@@ -104,7 +104,7 @@ class Profile:
                 request, toolkit, variables, changes, tagged=tagged, system_note=system_note, now=now, caution=caution
             )
             try:
-                text, pieces = self.program.pieces(fitted, now)
+                text, pieces = self.program.run(fitted, now, True)
                 break
             except (TemplateError, TooDeep) as error:
                 refusal = refusal or error
@@ -122,7 +122,7 @@ class Profile:
         if not rendered.request.add_generation_prompt:
             return ""
         ours, finished = (
-            spans.flatten(self.program.pieces(rendered.variables | {"add_generation_prompt": add}, rendered.now)[1])
+            spans.flatten(self.program.run(rendered.variables | {"add_generation_prompt": add}, rendered.now, True)[1])
             for add in (True, False)
         )
         if (text := "".join(ours)).startswith(start := "".join(finished)):

@@ -171,11 +171,11 @@ class ChatTemplate:
         variables["add_generation_prompt"] = add_generation_prompt
         program = self._programs.get(tools is not None) or self._program(tools is not None)
         if not continue_final_message:
-            return program.text(variables, now)
+            return program.run(variables, now)[0]
         if add_generation_prompt:
             raise RequestError("cannot go with add_generation_prompt", "continue_final_message")
         exact.leave_open(prepared, continue_final_message)
-        return exact.cut_open(program.text(variables, now))
+        return exact.cut_open(program.run(variables, now)[0])
 
     def apply(
         self,

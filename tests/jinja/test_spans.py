@@ -7,7 +7,7 @@ from chatcodec.jinja import Program, spans
 def marked(source):
     """The render, with its input in «»."""
     variables = {"messages": [], "x": "in", "pad": " in \n", "d": {"k": "v"}}
-    parts = spans.prompt_parts(Program(source, {"eos_token": "</s>"}, Limits()).pieces(variables)[1])
+    parts = spans.prompt_parts(Program(source, {"eos_token": "</s>"}, Limits()).run(variables, None, True)[1])
     return "".join(f"«{part.text}»" if part.is_input else part.text for part in parts)
 
 

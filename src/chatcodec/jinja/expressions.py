@@ -44,9 +44,11 @@ _LOOP_NEIGHBOURS = {
 }
 _BUSY_KEYS = ("role", "content")
 LONGEST_INLINE_SUM = 12
+_USUAL_KEYWORDS = ("indent", "ensure_ascii", "separators", "sort_keys", "attribute")
+"""Names of our own, which may be written out as keywords."""
 _WEIGHED_AT_ONCE = 8
 _NODES_PER_CHARGE = 512
-_LOOKUPS = (nodes.Getattr, nodes.Getitem)
+LOOKUPS = (nodes.Getattr, nodes.Getitem)
 _TEXT_FILTERS = {"trim": "strip", "lower": "lower", "upper": "upper", "capitalize": "capitalize"}
 
 
@@ -98,7 +100,7 @@ class Expressions:
     def key(self, node: nodes.Node, absent: str = "") -> str:
         """A value that is only compared or looked up, so it needs no spans. A missing key may give `absent`."""
         spanned, self.spanned = self.spanned, False
-        code = (self._getattr(node, absent) if absent and isinstance(node, _LOOKUPS) else self.value(node)).code
+        code = (self._getattr(node, absent) if absent and isinstance(node, LOOKUPS) else self.value(node)).code
         self.spanned = spanned
         return code
 
@@ -181,15 +183,13 @@ class Expressions:
         return Value(f"({code})", Known.NUMBER)
 
     def _add(self, node: nodes.Add) -> Value:
-        return self.sum([self.value(operand) for operand in chain(node)])
-
-    def sum(self, operands: list[Value], paid: bool = True) -> Value:
         """`a + b + ...`. With one operand that is text or a number, the sum is the same or an error."""
+        operands = [self.value(operand) for operand in chain(node)]
         kinds, codes = {operand.kind for operand in operands}, [operand.code for operand in operands]
         if Known.NUMBER in kinds and len(codes) == 2:
             return Value(f"({' + '.join(codes)})", Known.NUMBER)
         if Known.TEXT in kinds and len(codes) <= LONGEST_INLINE_SUM and not self.spanned:
-            return Value(f"{'s.made' if paid else ''}({' + '.join(codes)})", Known.TEXT)
+            return Value(f"s.made({' + '.join(codes)})", Known.TEXT)
         if len(codes) == 2 and operands[1].kind is Known.FRESH:
             return Value(f"s.made({' + '.join(codes)})")
         kind = next((kind for kind in (Known.TEXT, Known.NUMBER) if kind in kinds), Known.NOTHING)
@@ -273,7 +273,9 @@ class Expressions:
         yield from map(each, node.args)
         if node.dyn_args:
             yield f"*{self.code(node.dyn_args)}"
-        if keywords := {keyword.key: each(keyword.value) for keyword in node.kwargs} | more:
+        keywords = {keyword.key: each(keyword.value) for keyword in node.kwargs} | more
+        yield from (f"{name}={keywords.pop(name)}" for name in _USUAL_KEYWORDS if [name] == list(keywords)[:1])
+        if keywords:
             yield f"**{self._keywords(keywords)}"
         if node.dyn_kwargs:
             yield f"**{self.code(node.dyn_kwargs)}"
@@ -301,10 +303,12 @@ class Expressions:
             return self.captured(f"s.take(len(out), join, {direct})")
         if type(target) is nodes.Getattr:
             return self._method_call(node, target)
-        is_namespace = getattr(target, "name", "") == "namespace" and not self.survey.bindings["namespace"]
-        if is_namespace and not (node.args or node.dyn_args or node.dyn_kwargs):
+        name = target.name if type(target) is nodes.Name and not self.survey.bindings[target.name] else ""
+        if name == "namespace" and not (node.args or node.dyn_args or node.dyn_kwargs):
             values = self._keywords({keyword.key: self.code(keyword.value) for keyword in node.kwargs})
             return Value(f"Namespace({values})", Known.NAMESPACE)
+        if name in library.GLOBALS:
+            return Value(f"{self.source.constant(library.GLOBALS[name].body)}(s{self.arguments(node, self.code)})")
         return Value(f"call(s, {self.kept(target)}{self.arguments(node, self.kept)})")
 
     def captured(self, code: str) -> Value:

@@ -140,10 +140,7 @@ def _default(_run: Run, value: Any, default_value: Any = "", boolean: bool = Fal
 
 
 def _items(_run: Run, value: Any) -> Iterator[tuple[Any, Any]]:
-    if type(value) is dict:
-        yield from value.items()
-    elif type(value) is not Undefined:
-        raise TypeError("Can only get item pairs from a mapping.")
+    return iter(value.items()) if type(value) is dict else filters.do_items(value)
 
 
 def _attr(_run: Run, value: Any, name: str) -> Any:
@@ -175,7 +172,7 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     "reject": partial(_select, False, False),
     "rejectattr": partial(_select, False, True),
     "replace": _replace,
-    "safe": lambda _, value: spans.safe(text(value)),
+    "safe": lambda _, value: str.__new__(Markup, value) if type(value) is str else spans.safe(text(value)),
     "select": partial(_select, True, False),
     "selectattr": partial(_select, True, True),
     "string": lambda run, value: run.made(text(value)),

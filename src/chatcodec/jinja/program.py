@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from functools import cached_property
 from traceback import walk_tb
 from typing import Any
 
@@ -10,7 +9,7 @@ from jinja2.runtime import LoopContext, Undefined
 
 from chatcodec.errors import ChatError, LimitError, TemplateError
 from chatcodec.jinja import library, sandbox, spans, strings
-from chatcodec.jinja.run import FEW_PIECES, Run
+from chatcodec.jinja.run import FEW_PIECES, SMALL, Run
 from chatcodec.jinja.scopes import Source
 from chatcodec.jinja.statements import Statements
 from chatcodec.jinja.syntax import Survey, parse
@@ -57,21 +56,23 @@ class Program:
         except RecursionError:
             raise LimitError(_TOO_DEEP) from None
         self.survey = Survey(self._tree)
+        self._compiled: list[Compiled | None] = [None, None]
 
-    def text(self, variables: dict[str, Any], now: datetime | None = None) -> str:
-        return self._run(self._plain, variables, now)[0]
-
-    def pieces(self, variables: dict[str, Any], now: datetime | None = None) -> tuple[str, list[str]]:
-        """The text, and strings that join to it, each with its spans."""
-        return self._run(self._spanned, variables, now)
-
-    @cached_property
-    def _plain(self) -> Compiled:
-        return self._compile(with_spans=False)
-
-    @cached_property
-    def _spanned(self) -> Compiled:
-        return self._compile(with_spans=True)
+    def run(self, variables: dict[str, Any], now: datetime | None, with_spans: bool = False) -> tuple[str, list[str]]:
+        """The text, and the pieces that join to it."""
+        compiled = self._compiled[with_spans] or self._compile(with_spans)
+        out: list[str] = []
+        run = Run(variables, self.limits, now, out)
+        try:
+            compiled(run, variables)
+        except Exception as error:
+            raise _explained(error) from None
+        if len(out) > FEW_PIECES:
+            run.check_size(sum(map(len, out)))
+        text = "".join(out)
+        if len(text) > SMALL:
+            run.check_size(len(text))
+        return text, out
 
     def _compile(self, with_spans: bool) -> Compiled:
         source = Source(with_spans)
@@ -83,21 +84,8 @@ class Program:
         names = {**_RUNTIME, **source.constants, _ORIGINS: source.origins, "join": spans.join if with_spans else "".join}
         exec(code, names)
         compiled: Compiled = names["render"]
+        self._compiled[with_spans] = compiled
         return compiled
-
-    def _run(self, compiled: Compiled, variables: dict[str, Any], now: datetime | None) -> tuple[str, list[str]]:
-        run = Run(variables, self.limits, now)
-        try:
-            compiled(run, variables)
-        except Exception as error:
-            raise _explained(error) from None
-        out = run.out
-        if len(out) > FEW_PIECES:
-            run.check_size(sum(map(len, out)))
-        text = "".join(out)
-        if len(text) > self.limits.output_chars:
-            run.check_size(len(text))
-        return text, out
 
 
 def _explained(error: Exception) -> ChatError:

@@ -10,6 +10,7 @@ from datetime import datetime
 from time import thread_time
 from typing import Any, NoReturn, TypeVar
 
+from msgspec import Struct
 from msgspec.msgpack import Encoder
 
 from chatcodec.errors import LimitError
@@ -49,23 +50,25 @@ def _flat(value: Any) -> Any:
 _pack = Encoder(enc_hook=_flat).encode
 
 
-class Run:
+class Run(Struct, gc=False):
     """Compiled code takes from `fuel` itself, and calls `refuel` or `overdrawn` when that goes below zero."""
 
-    # Class-level starting values, which most renders never change.
-    tank = filled = TANK
-    steps = written = counted = request_bytes = 0
-    started = 0.0
+    variables: dict[str, Any]
+    limits: Limits
+    now: datetime | None
+    out: list[str]
+    fuel: int = TANK
+    tank: int = TANK
+    filled: int = TANK
+    steps: int = 0
+    written: int = 0
+    counted: int = 0
+    """How many pieces of the output are in `written`."""
+    request_bytes: int = 0
+    started: float = 0.0
     request_ids: frozenset[int] | None = None
     holders: dict[int, int] | None = None
     """In a template that changes containers: how many times each is held by others."""
-
-    def __init__(self, variables: dict[str, Any], limits: Limits, now: datetime | None) -> None:
-        self.variables = variables
-        self.limits = limits
-        self.now = now
-        self.out: list[str] = []
-        self.fuel = TANK
 
     def spend(self, steps: int) -> None:
         self.fuel -= steps

@@ -3,8 +3,9 @@
 Everything is written to the one list `out`. A block or macro whose text is wanted as a value is taken back from it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from typing import Any
 
 from jinja2 import nodes
@@ -12,11 +13,16 @@ from jinja2.idtracking import VAR_LOAD_ALIAS, VAR_LOAD_PARAMETER, VAR_LOAD_RESOL
 
 from chatcodec.errors import TemplateError
 from chatcodec.jinja import library
-from chatcodec.jinja.expressions import LONGEST_INLINE_SUM, Expressions, chain, literal_text, signature_of
+from chatcodec.jinja.expressions import LONGEST_INLINE_SUM, LOOKUPS, Expressions, chain, literal_text, signature_of
 from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, Scope, Source, Value
 from chatcodec.jinja.syntax import Survey, walk
 
 _NODES_PER_STEP = 8
+
+
+def _formatted(codes: Iterable[str]) -> str:
+    """Code for the values as one string. An f-string is the quickest way, and generated code has no quotes."""
+    return "f'" + "".join(f"{{({code})}}" for code in codes) + "'"
 
 
 class Statements(Expressions):
@@ -121,7 +127,7 @@ class Statements(Expressions):
         elif source.with_spans:
             source.write(f"out.extend(({', '.join(value.code for value in pending)}))")
         else:
-            source.write(f"out.append(f'{''.join(f'{{({value.code})}}' for value in pending)}')")
+            source.write(f"out.append({_formatted(value.code for value in pending)})")
         source.origin, self.pending, self.pending_origin = origin, [], 0
 
     def _write_other(self, node: nodes.Node) -> None:
@@ -144,6 +150,8 @@ class Statements(Expressions):
         elif type(node) is nodes.Concat:
             for operand in node.nodes:
                 self._print(operand)
+        elif type(node) is nodes.Filter and node.name in ("safe", "string") and node.node and not (node.args or node.kwargs):
+            self._print(node.node)
         elif direct := self.macro_call(node):
             self._flush()
             self.source.write(direct)
@@ -165,19 +173,25 @@ class Statements(Expressions):
             self.pending_origin = self.source.origin
 
     def _print_sum(self, operands: list[nodes.Expr]) -> None:
-        """With spans, the operands of `+` go to the output one by one, which spares making a `Mixed`."""
-        values = [self.value(operand) for operand in operands]
-        if not self.source.with_spans:
-            self._print_value(self.sum(values, paid=False))
-            return
+        """Where all operands are strings, they go to the output with no partial sums, and with spans no `Mixed`."""
+        source = self.source
         self._flush()
-        checks, codes = [], []
-        for operand, value in zip(operands, values, strict=True):
-            codes.append(value.code if value.code.isidentifier() else self._store(value.code))
-            if literal_text(operand) is None:
-                checks.append(f"type({codes[-1]}) in UNESCAPED")
-        pieces = ", ".join(codes)
-        self.source.write(f"out.extend(({pieces}) if {' and '.join(checks) or True} else (str(add(s, {pieces})),))")
+        codes, pieces, checked = [], [], []
+        for is_literal, run in groupby(operands, lambda operand: literal_text(operand) is not None):
+            members = list(run)
+            values = [code if (code := self.code(each)).isidentifier() else self._store(code) for each in members]
+            codes += values
+            pieces += [source.text("".join(literal_text(each) or "" for each in members))] if is_literal else values
+            checked += [] if is_literal else values
+        otherwise = f"str(add(s, {', '.join(codes)}))"
+        if source.with_spans:
+            check = " and ".join(f"type({code}) in UNESCAPED" for code in checked) or "True"
+            source.write(f"out.extend(({', '.join(pieces)},) if {check} else ({otherwise},))")
+        elif len(pieces) > LONGEST_INLINE_SUM:
+            source.write(f"out.append({otherwise})")
+        else:
+            check = " is ".join([*(f"type({code})" for code in checked), "str"])
+            source.write(f"out.append({_formatted(pieces)} if {check} else {otherwise})")
 
     def _store(self, code: str) -> str:
         variable = self.source.variable()
@@ -313,7 +327,8 @@ class Statements(Expressions):
         self._print_value(Value(f"call(s, {self.code(node.call.node)}{arguments})"))
 
     def _write_for(self, node: nodes.For) -> None:
-        items = self.value(node.iter)
+        # An empty tuple is quicker to go through than Undefined.
+        items = self._getattr(node.iter, "()") if isinstance(node.iter, LOOKUPS) else self.value(node.iter)
         if not node.recursive:
             self._loop(node, items, "")
             return

@@ -63,14 +63,17 @@ def padded(run: Run, text: str, name: str, args: Sequence[Any]) -> str:
 def indent(run: Run, text: str, width: int | str = 4, first: bool = False, blank: bool = False) -> str:
     if not isinstance(width, str):
         run.allow(width)
-    margin = width if isinstance(width, str) else spans.Own(" " * width) if isinstance(text, Text) else " " * width
-    source = str(text + "\n")
+    margin, newline = width if isinstance(width, str) else " " * width, "\n"
+    if isinstance(text, Text):
+        margin, newline = margin if isinstance(width, str) else spans.Own(margin), spans.Own(newline)
+    source = str(text + newline)
     lines = spans.locate(source, source.splitlines()) if isinstance(source, Text) else source.splitlines()
     run.allow(len(source) + len(lines) * len(margin))
-    newline = spans.Own("\n") if isinstance(text, Text) else "\n"
     pieces = [margin, lines[0]] if first else [lines[0]]
     for line in lines[1:]:
         pieces += (newline, margin, line) if line or blank else (newline,)
+    if type(text) is str:
+        return "".join(pieces)
     return spans.safe(spans.join(pieces)) if isinstance(text, Markup) else spans.join(pieces)
 
 

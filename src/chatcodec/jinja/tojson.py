@@ -14,6 +14,7 @@ from chatcodec.jinja.run import SMALL, Run
 _encode, _format, _pack = msgspec.json.Encoder().encode, msgspec.json.format, msgspec.msgpack.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _INDENTS = frozenset(range(1, 9))
+_LAZY = (GeneratorType, type(iter({}.items())))
 _FLOAT_TAG = 0xCB
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 
@@ -49,7 +50,7 @@ def tojson(
 
 def _listed(value: Any) -> list[Any]:
     """llama.cpp writes the result of `map` or `select` as a list."""
-    if isinstance(value, GeneratorType):
+    if isinstance(value, _LAZY):
         return list(value)
     raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
 
@@ -68,9 +69,9 @@ def _scalars(value: Any, depth: int, sort_keys: bool = False) -> Iterator[tuple[
 
 def _with_spans(text: str, value: Any, ensure_ascii: bool, sort_keys: bool) -> str:
     """Give each string in the JSON text the spans of the string that it was written from. Punctuation is input."""
-    scalars = [scalar for scalar, _ in _scalars(value, 1, sort_keys) if isinstance(scalar, (str, GeneratorType))]
+    scalars = [scalar for scalar, _ in _scalars(value, 1, sort_keys) if isinstance(scalar, (str, *_LAZY))]
     kinds = set(map(type, scalars))
-    if kinds <= {str} or GeneratorType in kinds:
+    if kinds <= {str} or not kinds.isdisjoint(_LAZY):
         return text
     pieces: list[str] = []
     at = 0

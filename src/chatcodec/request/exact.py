@@ -13,7 +13,7 @@ _OPEN_END = "CHATCODEC_OPEN_END "
 
 def message_list(messages: Any) -> list[Any]:
     """A copy that the caller does not share."""
-    copy = plain(list(messages) if type(messages) is tuple else messages)
+    copy = plain(messages if type(messages) is not tuple else list(messages))
     if type(copy) is not list or not copy:
         raise RequestError("must be a list of at least one message", "messages")
     return copy

@@ -93,7 +93,7 @@ class Prober:
             raise LimitError("the template is too slow to probe; if that is intended, raise Limits.seconds")
         start = thread_time()
         try:
-            return self.program.text({**variables, "messages": turns}, CLOCK)
+            return self.program.run({**variables, "messages": turns}, CLOCK)[0]
         finally:
             self._seconds += thread_time() - start
 

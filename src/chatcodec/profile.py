@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 from datetime import datetime
 from functools import cached_property
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from operator import eq
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from chatcodec.jinja import Program, TooDeep, spans
 from chatcodec.request.adapter import Adapter, Toolkit
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import cut_open
-from chatcodec.request.fields import Demand, Request
+from chatcodec.request.fields import FREE, Demand, Request
 from chatcodec.request.probing import Prober
 from chatcodec.request.typed import Json, plain
 
@@ -92,17 +92,16 @@ class Profile:
     ) -> Rendered:
         """If the template refuses what its probes allowed, the request is fitted again, more cautiously."""
         toolkit = None
-        if request.tools in ([], ()):
-            notes.add("an empty list of tools was removed")
-        elif request.tools is not None:
-            toolkit = self._toolkit(request.tools)
+        if request.tools is not None:
+            if request.tools in ([], ()):
+                notes.add("an empty list of tools was removed")
+            else:
+                toolkit = self._toolkit(request.tools)
         now = now or (datetime.now() if self._reads_clock else None)
         refusal: Exception | None = None
-        for caution in range(3):
-            changes = Notes(notes)
-            fitted = self.adapter.fit(
-                request, toolkit, variables, changes, tagged=tagged, system_note=system_note, now=now, caution=caution
-            )
+        for caution in (0, 1, 2):
+            changes = Notes(notes) if notes else Notes()
+            fitted = self.adapter.fit(request, toolkit, variables, changes, tagged, system_note, now, caution)
             try:
                 text, pieces = self.program.run(fitted, now, True)
                 break
@@ -115,7 +114,7 @@ class Profile:
             pieces = [cut_open(spans.join(pieces))]
             text = "".join(pieces)
         if not text.isascii():
-            _check_unicode(text, request)
+            _check_unicode(pieces, request)
         return Rendered(self, request, toolkit, trusted, fitted, now, pieces, text, changes)
 
     def generation_prompt(self, rendered: Rendered) -> str:
@@ -141,7 +140,7 @@ class Profile:
         return self._openings.get(tail) or self._openings.put(tail, opening(self.format, tail), len(tail) + 100)
 
     def constraint(self, toolkit: Toolkit | None, demand: Demand, start: Opening) -> "Constraint":
-        tools_key, wanted = toolkit.key if toolkit else b"", _key(demand)
+        tools_key, wanted = toolkit.key if toolkit else b"", b"" if demand is FREE else _key(demand)
         key = tools_key, wanted, start
         weight = len(tools_key) + len(wanted) + len(start.written) + _ENTRY_BYTES
         return self._constraints.get(key) or self._constraints.put(key, self._constrain(toolkit, demand, start), weight)
@@ -187,12 +186,13 @@ def _own_tail(pieces: list[str]) -> str:
     return "".join(reversed(tail))
 
 
-def _check_unicode(text: str, request: Request) -> None:
+def _check_unicode(pieces: list[str], request: Request) -> None:
     try:
-        text.encode()
+        for piece in filterfalse(str.isascii, pieces):
+            piece.encode()
     except UnicodeEncodeError as error:
         fields = {"messages": request.messages, "tools": plain(request.tools), "documents": request.documents}
-        surrogate = text[error.start]
+        surrogate = error.object[error.start]
         path = next(_places(fields | request.variables, surrogate, ""), ".")[1:]
         raise RequestError(f"holds a lone surrogate (U+{ord(surrogate):04X}), which is not text", path) from None
 

@@ -167,7 +167,7 @@ class ChatTemplate:
             refuse_template(variables)
             variables["tools"], variables["documents"] = tools, documents
             variables = plain(variables)
-        variables["messages"] = prepared = exact.prepare(messages)
+        variables["messages"] = prepared = exact.prepare(messages, continue_final_message is not False)
         variables["add_generation_prompt"] = add_generation_prompt
         program = self._programs.get(tools is not None) or self._program(tools is not None)
         if not continue_final_message:

@@ -136,8 +136,8 @@ def test_renders_do_not_grow_with_the_turns(monkeypatch):
     template, tokenizer = make("plain")
     template.encode(CHAT, tokenizer=tokenizer)
     program, renders = template.profile().program, []
-    pieces = program.pieces
-    monkeypatch.setattr(program, "pieces", lambda *args: renders.append(1) or pieces(*args))
+    pieces = program.run
+    monkeypatch.setattr(program, "run", lambda *args: renders.append(1) or pieces(*args))
     assert len(trained(template.encode(CHAT * 50, tokenizer=tokenizer))) == 100
     assert len(renders) == 1
 

@@ -145,7 +145,7 @@ class Calls(_Record, frozen=True, kw_only=True):
 
     def spelled(self, pattern: str) -> str:
         """A call pattern with `{object}` written out."""
-        return fill(pattern, object=self.object or "")
+        return pattern.replace("{object}", self.object or "")
 
     def openers(self) -> tuple[str, ...]:
         """All that can come before the first slot of a turn's first call. `{object}` counts as a slot."""

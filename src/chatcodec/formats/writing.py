@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from chatcodec.errors import RequestError
 from chatcodec.formats.records import Calls, Format, Pairs, split, type_of
 from chatcodec.records import PromptPart
 
+_TEXT, _IS_INPUT = attrgetter("text"), attrgetter("is_input")
+_json = json.JSONEncoder(ensure_ascii=False).encode
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
 
 
@@ -25,8 +29,8 @@ def write_calls(format: Format, calls: Sequence[tuple[str, str, dict[str, Any]]]
         *_joined("\n" if syntax.separator is None else syntax.separator, written),
         *map(_literal, syntax.section.close[:1]),
     ]
-    runs = groupby((part for part in parts if part.text), lambda part: part.is_input)
-    return [PromptPart("".join(part.text for part in run), is_input) for is_input, run in runs]
+    runs = groupby(filter(_TEXT, parts), _IS_INPUT)
+    return [PromptPart("".join(map(_TEXT, run)), is_input) for is_input, run in runs]
 
 
 def _literal(text: str) -> PromptPart:
@@ -37,10 +41,6 @@ def _input(text: str) -> list[PromptPart]:
     return [PromptPart(str(text), True)]  # A key may be a number.
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _joined(separator: str, items: Iterable[Iterable[PromptPart]]) -> Iterator[PromptPart]:
     for place, item in enumerate(items):
         if place:
@@ -48,12 +48,17 @@ def _joined(separator: str, items: Iterable[Iterable[PromptPart]]) -> Iterator[P
         yield from item
 
 
-def _filled(pattern: str, slots: Mapping[str, list[PromptPart]]) -> Iterator[PromptPart]:
-    for place, piece in enumerate(split(pattern)):
-        yield from slots[piece] if place % 2 else [_literal(piece)]
+@lru_cache(maxsize=256)
+def _pieces(pattern: str) -> list[PromptPart | str]:
+    """Literals as parts, and the names of the slots."""
+    return [piece if place % 2 else _literal(piece) for place, piece in enumerate(split(pattern))]
 
 
-def _call(syntax: Calls, index: int, call_id: str, name: str, arguments: dict[str, Any]) -> Iterator[PromptPart]:
+def _filled(pattern: str, slots: Mapping[str, list[PromptPart]]) -> list[PromptPart]:
+    return [part for piece in _pieces(pattern) for part in (slots[piece] if isinstance(piece, str) else (piece,))]
+
+
+def _call(syntax: Calls, index: int, call_id: str, name: str, arguments: dict[str, Any]) -> list[PromptPart]:
     pattern = syntax.call[0] if arguments or syntax.empty is None else syntax.empty
     if "{object}" in pattern:
         name, call_id = _json(name)[1:-1], _json(call_id)[1:-1]
@@ -63,8 +68,8 @@ def _call(syntax: Calls, index: int, call_id: str, name: str, arguments: dict[st
 
 
 def _pairs(pairs: Pairs, members: Iterable[tuple[str, Any]]) -> Iterator[PromptPart]:
-    def pair(key: str, value: Any) -> Iterator[PromptPart]:
-        key = key.translate(_ENTITIES) if pairs.escaped_keys else key
+    def pair(key: str, value: Any) -> list[PromptPart]:
+        key = str(key).translate(_ENTITIES) if pairs.escaped_keys else key
         slots = {"key": _input(key), "value": list(_value(pairs, value))}
         return _filled(pairs.pattern(type_of(value)), slots)
 

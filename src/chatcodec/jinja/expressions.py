@@ -259,6 +259,9 @@ class Expressions:
         index = self.key(key)
         if owner.kind is Known.MESSAGES and owner.code.isidentifier() and index in ("0", "(-1)"):
             return Value(f"({owner.code}[{index}] if {owner.code} else item({owner.code}, {index}))")
+        if owner.kind is Known.MESSAGES and owner.code.isidentifier():
+            inside = f"type(t := {index}) is int and 0 <= t < len({owner.code})"
+            return Value(f"({owner.code}[t] if {inside} else item({owner.code}, t))")
         return Value(f"item({owner.code}, {index})")
 
     def _slice(self, node: nodes.Slice) -> Value:

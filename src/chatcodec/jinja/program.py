@@ -17,18 +17,14 @@ from chatcodec.limits import Limits
 
 Compiled = Callable[[Run, dict[str, Any]], None]
 
-_RUNTIME: dict[str, Any] = {
-    "__builtins__": {
-        kind.__name__: kind for kind in (TypeError, bool, dict, enumerate, isinstance, len, list, slice, str, type)
-    },
-    **{kind.__name__: kind for kind in (LoopContext, Undefined, sandbox.Methods, sandbox.Namespace)},
-    **{function.__name__: function for function in (sandbox.add, sandbox.multiply, sandbox.power, sandbox.modulo)},
-    **{function.__name__: function for function in (sandbox.attribute, sandbox.field, sandbox.item, sandbox.namespace_of)},
-    **{function.__name__: function for function in (sandbox.call, sandbox.call_method, strings.concat)},
-    **{function.__name__: function for function in (library.text, spans.escaped, spans.safe)},
-    "MISSING": sandbox.MISSING,
-    "UNESCAPED": spans.UNESCAPED,
-}
+_BUILTINS: tuple[Any, ...] = (
+    *(TypeError, bool, dict, enumerate, int, isinstance, len, list, slice, str, type, LoopContext, Undefined),
+    *(sandbox.Methods, sandbox.Namespace, sandbox.namespace_of, sandbox.attribute, sandbox.field, sandbox.item),
+    *(sandbox.call, sandbox.call_method, sandbox.add, sandbox.multiply, sandbox.power, sandbox.modulo),
+    *(strings.concat, library.text, spans.escaped, spans.safe),
+)
+_RUNTIME = {each.__name__: each for each in _BUILTINS} | {"MISSING": sandbox.MISSING, "UNESCAPED": spans.UNESCAPED}
+"""All the names that compiled code has, besides its constants."""
 _ORIGINS = "__origins__"
 _TOO_DEEP = "the template nests too deeply"
 
@@ -81,7 +77,8 @@ class Program:
             code = compile("\n".join(source.lines), "<chat template>", "exec")
         except (RecursionError, MemoryError, SyntaxError) as error:  # Python's parser has each of these for depth.
             raise LimitError(_TOO_DEEP) from error
-        names = {**_RUNTIME, **source.constants, _ORIGINS: source.origins, "join": spans.join if with_spans else "".join}
+        names = {"__builtins__": _RUNTIME, _ORIGINS: source.origins, **source.constants}
+        names["join"] = spans.join if with_spans else "".join
         exec(code, names)
         compiled: Compiled = names["render"]
         self._compiled[with_spans] = compiled

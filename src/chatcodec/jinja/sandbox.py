@@ -15,6 +15,7 @@ from jinja2.filters import _GroupTuple
 from jinja2.runtime import LoopContext, Undefined
 from jinja2.utils import Cycler, Joiner
 from markupsafe import Markup
+from msgspec import Struct
 
 from chatcodec.errors import LimitError
 from chatcodec.jinja import spans, strings
@@ -72,11 +73,8 @@ MISSING: Any = object()
 _FIELD_STEP = re.compile(r"\.([^.\[]+)|\[([^\]]+)\]")
 
 
-class Namespace:
-    __slots__ = ("values",)
-
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.values = values
+class Namespace(Struct, eq=False):
+    values: dict[str, Any]
 
     def __repr__(self) -> str:
         return "<Namespace>"

@@ -233,21 +233,21 @@ def prompt_parts(pieces: Sequence[str], trusted: Container[int] = ()) -> list[Pr
     parts: list[PromptPart] = []
     own: list[str] = []
     given = ""
-    for leaf in pieces if _LEAVES.issuperset(map(type, pieces)) else flatten(pieces):
-        if type(leaf) is Own or (trusted and type(leaf) is Tagged and leaf.message in trusted):
+    for leaf in pieces:
+        kind = type(leaf)
+        if kind is Own or (kind is Tagged and leaf.message in trusted):  # type: ignore[attr-defined]
             if given and leaf:
                 parts.append(PromptPart(given, True))
                 given = ""
             own.append(leaf)
+        elif kind is Mixed or kind is SafeMixed:
+            return prompt_parts(flatten(pieces), trusted)
         elif leaf:
             if own:
                 if text := "".join(own):
                     parts.append(PromptPart(text, False))
                 own = []
-            given += leaf if type(leaf) is str else str.__str__(leaf)
+            given += leaf if kind is str else str.__str__(leaf)
     if text := given or "".join(own):
         parts.append(PromptPart(text, bool(given)))
     return parts
-
-
-_LEAVES = frozenset({str, Own, Tagged})

@@ -150,7 +150,7 @@ class Statements(Expressions):
         elif type(node) is nodes.Concat:
             for operand in node.nodes:
                 self._print(operand)
-        elif type(node) is nodes.Filter and node.name in ("safe", "string") and node.node and not (node.args or node.kwargs):
+        elif type(node) is nodes.Filter and node.name in ("safe", "string") and node.node and not node.args:
             self._print(node.node)
         elif direct := self.macro_call(node):
             self._flush()
@@ -304,7 +304,8 @@ class Statements(Expressions):
         names = (*signature.parameters, *signature.extras)
         defaults = dict(zip(reversed(signature.parameters), reversed(node.defaults), strict=False))
         with self._function() as (function, header), self._frame(node, *signature.extras) as scope:
-            source.rewrite(header, f"def {function}({', '.join([*map(scope.variable, names), f'_={source.constant(signature)}'])}):")
+            parameters = [*map(scope.variable, names), f"_={source.constant(signature)}"]
+            source.rewrite(header, f"def {function}({', '.join(parameters)}):")
             charge = source.write()
             absent = {name: self._store(f"{scope.variable(name)} is MISSING") for name in defaults}
             for name in names:

@@ -2,19 +2,25 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from types import GeneratorType
 from typing import Any
 
 import msgspec
 
+from chatcodec.cache import Cache
 from chatcodec.jinja import spans
 from chatcodec.jinja.run import SMALL, Run
+from chatcodec.limits import Limits
 
 _encode, _format, _pack = msgspec.json.Encoder().encode, msgspec.json.format, msgspec.msgpack.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _INDENTS = frozenset(range(1, 9))
-_LAZY = (GeneratorType, type(iter({}.items())))
+_LAZY: tuple[type[Iterator[Any]], ...] = (GeneratorType, type(iter({}.items())))
+_written: Cache[Any, str] = Cache(2_000_000)
+"""Tool definitions come again with each request, and knowing one takes a third of the time of writing it."""
+_KEPT_FROM = 128
 _FLOAT_TAG = 0xCB
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 
@@ -31,13 +37,18 @@ def tojson(
     if not ensure_ascii and (is_compact or (separators is None and (indent is None or indent in _INDENTS))):
         try:
             # msgspec is several times as fast as `json` and writes the same, floats apart (1e-7, not 1e-07).
-            if type(value) is str or _FLOAT_TAG not in _pack(value):
+            if type(value) is str:
+                return run.made(_encode(value).decode())
+            packed = _pack(value)
+            key = _KEPT_FROM < len(packed) < SMALL and (packed, indent, is_compact, sort_keys)
+            if key and (text := _written.get(key)):
+                return text
+            if _FLOAT_TAG not in packed:
                 data = _encode_sorted(value) if sort_keys else _encode(value)
-                if not is_compact and type(value) is not str:
-                    data = _format(data, indent=indent or 0)
-                if len(data) > SMALL:
-                    run.allow(len(data))
-                return data.decode()
+                text = (data if is_compact else _format(data, indent=indent or 0)).decode()
+                if len(text) > SMALL:
+                    return run.made(text)
+                return _written.put(key, text, len(packed) + len(text)) if key else text
         except (TypeError, OverflowError, UnicodeError):
             pass  # Spans, odd keys, huge integers and lone surrogates: `json` decides.
     if indent or separators:
@@ -82,3 +93,11 @@ def _with_spans(text: str, value: Any, ensure_ascii: bool, sort_keys: bool) -> s
                 pieces += (text[at : match.start(1)], *map(spans.like, spans.leaves(source), written))
                 at = match.end(1)
     return spans.join([*pieces, text[at:]])
+
+
+def to_json(value: Any) -> str:
+    """What the filter writes, for data that is not in a render."""
+    return tojson(Run({}, _UNLIMITED, None, []), value)
+
+
+_UNLIMITED = Limits(output_chars=sys.maxsize, steps=sys.maxsize)

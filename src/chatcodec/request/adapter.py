@@ -27,11 +27,10 @@ from chatcodec.request.structure import Arranger, letter
 from chatcodec.request.tools import as_record, hand_over, read_tools
 from chatcodec.request.typed import Json, plain
 
-_SIMPLE_LETTERS = {"system": "s", "user": "u", "assistant": "a"}
 _ASK = say("user", "Zq1")
 
 
-class Toolkit(Struct, frozen=True):
+class Toolkit(Struct, dict=True):
     """A request's tools, checked and ready for one template. Requests that repeat their tools share one."""
 
     given: list[Json]
@@ -42,13 +41,18 @@ class Toolkit(Struct, frozen=True):
     key: bytes
     """What it is cached by."""
 
+    @cached_property
+    def listing(self) -> str:
+        return generic.tools_text(self.given)
+
 
 class Adapter:
     def __init__(self, prober: Prober, format: Callable[[], Format]) -> None:
         self.prober = prober
         self.dialect = prober.dialect
         self.format = format
-        self._arrangers: dict[bool, Arranger] = {}
+        self._arrangers: list[Arranger | None] = [None, None]
+        self._simple_roles = {role: (self.dialect.roles[role], role[0]) for role in ("system", "user", "assistant")}
 
     def toolkit(self, tools: Any, key: bytes) -> Toolkit:
         notes, limits = Notes(), self.prober.program.limits
@@ -67,7 +71,8 @@ class Adapter:
 
     def arranger(self, with_tools: bool) -> Arranger:
         """Templates often take another path when there are tools, so each path is probed."""
-        if with_tools not in self._arrangers:
+        arranger = self._arrangers[with_tools]
+        if not arranger:
             prober, dialect = self.prober, self.dialect
             tools = TOOLS if with_tools and dialect.tools_key else None
 
@@ -79,8 +84,8 @@ class Adapter:
             loop = [_ASK, calling(call(1)), result(1) | {"tool_call_id": "zqother00", "name": "zq_other"}]
             if not dialect.calls or "zqother00" not in (prober.attempt(loop, tools=tools) or ""):
                 given.append(structure.CALL_ORDER)  # Only their order ties results to calls.
-            self._arrangers[with_tools] = structure.needed_rules(passes, given, self.format)
-        return self._arrangers[with_tools]
+            arranger = self._arrangers[with_tools] = structure.needed_rules(passes, given, self.format)
+        return arranger
 
     @cached_property
     def inline(self) -> InlineReasoning:
@@ -103,74 +108,84 @@ class Adapter:
         toolkit: Toolkit | None,
         variables: Json,
         notes: Notes,
-        *,
-        tagged: Container[int] = (),
-        system_note: str | None = None,
-        now: datetime | None = None,
-        caution: int = 0,
+        tagged: Container[int],
+        system_note: str | None,
+        now: datetime | None,
+        caution: int,
     ) -> Json:
         """All the variables of the render. The text of the `tagged` messages carries their index.
 
         `caution` is for a request that the template refused, though its probes passed: at 1 every rule that keeps
         calls as calls is used, and at 2 tools, calls and results are plain text.
         """
-        dialect, messages = self.dialect, plain(request.messages)
-        listed = bool(toolkit and dialect.tools_key and caution < 2)
-        shape = self._read(messages, tagged, bool(request.continued), listed, notes)
-        if shape.strip("sua"):
+        dialect = self.dialect
+        listed = toolkit is not None and dialect.tools_key is not None and caution < 2
+        messages, shape, unspelled = self._read(request, tagged, listed, notes)
+        if unspelled and (dialect.ids != "unused" or dialect.result_names):
             link_results(dialect, messages, notes)
-        variables = {
-            **self.prober.blank_variables(now),
-            **variables,
-            "add_generation_prompt": request.add_generation_prompt,
-        }
+        variables = (self.prober.blank_variables(now) | variables) if dialect.fillers else variables.copy()
         if toolkit or request.documents or system_note or dialect.needs_system:
             extras = self._stand_ins(toolkit, listed, request.documents, variables, notes)
-            if any(extras) or system_note or (dialect.needs_system and shape[0] != "s"):
+            if extras or system_note or (dialect.needs_system and shape[0] != "s"):
                 if shape[0] != "s":
                     messages.insert(0, say("system", ""))
-                    shape = f"s{shape}"
+                    shape, unspelled = f"s{shape}", messages
                     notes.add("a system message was added")
                 messages[0]["content"] = structure.joined(messages[0].get("content"), *extras, system_note)
-        arranger = structure.cautious(self.arranger(listed), caution) if caution else self.arranger(listed)
-        if arranger.trouble.search(shape):
-            messages = arranger.arrange(messages, notes, shape)
+        arranger = self._arrangers[listed] or self.arranger(listed)
+        if caution:
+            arranger = structure.cautious(arranger, caution)
+        if arranger.rules and arranger.trouble.search(shape):
+            messages = unspelled = arranger.arrange(messages, notes, shape)
         if toolkit and listed:
             limits = self.prober.program.limits
             shown = schemas.repair(toolkit.given, schemas.REPAIRS, limits, notes) if caution else toolkit.shown
             hand_over(dialect, shown, messages, variables)
         if request.continued:
             _continue(messages, request.continued)
-        spell(dialect, messages, notes)
+        if dialect.wrapped or dialect.needs_reasoning or dialect.tools_in_system:
+            unspelled = messages
+        if unspelled:
+            spell(dialect, unspelled, notes)
         variables["messages"] = messages
+        variables["add_generation_prompt"] = request.add_generation_prompt
         return variables
 
-    def _read(self, messages: list[Any], tagged: Container[int], continued: bool, listed: bool, notes: Notes) -> str:
-        """Check each message and settle where its reasoning goes. Returns the conversation's shape."""
-        read, inline = self.prober.readers[listed].read, self.inline
-        letters, unplaced = [], []
-        for at, message in enumerate(messages):
+    def _read(
+        self, request: Request, tagged: Container[int], listed: bool, notes: Notes
+    ) -> tuple[list[Json], str, list[Json]]:
+        """Checked copies of the messages, their shape, and those of them that are more than a role and a text."""
+        inline, simple = self.inline, self._simple_roles
+        messages: list[Json] = []
+        shape, rich, unplaced = "", [], []
+        for given in request.messages:
             try:
-                code = _SIMPLE_LETTERS[message["role"]] if len(message) == 2 and type(message["content"]) is str else ""
+                role, code = simple[given["role"]]
+                content = given["content"]
             except (TypeError, KeyError):
-                code = ""
-            if not code:
-                read(message, at, notes)
+                content = None
+            if content and type(content) is str and len(given) == 2:
+                message = given.copy()
+                message["role"] = role
+            else:
+                message = self.prober.readers[listed].read(given, len(messages), notes)
+                content, code = message.get("content"), letter(message)
+                rich.append(message)
+                if "reasoning_content" in message and code in "acpCP" and not inline.keyed:
+                    unplaced.append(len(messages))
+            if tagged and len(messages) in tagged:
+                _tag(message, len(messages))
+            if inline.possible and code in "aCP" and type(content) is str and inline.is_in(content):
+                is_continued = bool(request.continued) and given is request.messages[-1]
+                inline.from_content(message, len(messages), is_continued, notes)
                 code = letter(message)
-                if message.get("reasoning_content") and not inline.keyed and message["role"] == "assistant":
-                    unplaced.append(at)
-            if at in tagged:
-                _tag(message, at)
-            if inline.possible and code in "aCP":
-                content = message.get("content")
-                if isinstance(content, str) and inline.is_in(content):
-                    inline.from_content(message, at, continued and at == len(messages) - 1, notes)
-                    code = letter(message)
-            letters.append(code)
-        shape = "".join(letters)
+                rich += [] if rich and rich[-1] is message else [message]
+            messages.append(message)
+            shape += code
         for at in unplaced:
-            inline.to_content(messages[at], at, at > shape.rfind("u"), notes)
-        return "".join(map(letter, messages)) if unplaced else shape
+            if messages[at]["reasoning_content"]:
+                inline.to_content(messages[at], at, at > shape.rfind("u"), notes)
+        return messages, "".join(map(letter, messages)) if unplaced else shape, rich
 
     def _stand_ins(
         self, toolkit: Toolkit | None, listed: bool, documents: list[Json] | None, variables: Json, notes: Notes
@@ -180,7 +195,7 @@ class Adapter:
         if toolkit:
             notes.update(toolkit.notes)
             if not listed:
-                extras.append(generic.tools_text(toolkit.given))
+                extras.append(toolkit.listing)
                 notes.add("the tools were listed in the system message")
             if not (self._explains_calls and (listed or self.dialect.calls)):
                 extras.append(self._how_to_call)
@@ -220,10 +235,11 @@ def _continue(messages: list[Json], field: bool | str) -> None:
 
 
 def _tag(holder: Any, at: int) -> None:
-    """Mark every text in a message, but for the words that only say what something is."""
+    """Mark every text in a message, but for the words that only say what something is. What it holds is copied."""
     for key, value in holder.items() if type(holder) is dict else enumerate(holder):
         if type(value) is str:
             if value and key not in ("role", "type"):
                 holder[key] = spans.tag(value, at)
         elif type(value) in (dict, list):
+            holder[key] = value = value.copy()
             _tag(value, at)

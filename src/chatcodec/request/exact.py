@@ -7,6 +7,7 @@ from chatcodec.jinja import spans
 from chatcodec.request.typed import Json, plain
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+is_unreasoned = frozenset(REASONING_KEYS).isdisjoint
 _OPEN_END = "CHATCODEC_OPEN_END "
 """Marks where a continued message stops. Its space shows whether the template trims."""
 
@@ -19,27 +20,29 @@ def message_list(messages: Any) -> list[Any]:
     return copy
 
 
-def prepare(messages: Any) -> list[Json]:
+def prepare(messages: Any, to_change: bool) -> list[Json]:
+    """The messages as the template is to see them. A plain chat needs no copy, unless it is to be changed."""
+    if type(messages) is list and messages and not to_change:
+        for message in messages:
+            if type(message) is not dict or len(message) != 2:
+                break
+            if type(message.get("content")) is not str or type(message.get("role")) is not str:
+                break
+        else:
+            return messages
     prepared = message_list(messages)
     for message in prepared:
-        try:
-            if len(message) == 2 and message["content"] is not None and message["role"] is not None:
-                continue
-        except (TypeError, KeyError):
-            pass
         if type(message) is not dict:
             raise RequestError("must be an object", f"messages[{prepared.index(message)}]")
-        tidy(message)
+        if None in message.values() or not is_unreasoned(message):
+            tidy(message)
     return prepared
 
 
 def tidy(message: Json) -> None:
-    for value in message.values():
-        if value is None:
-            for key in [key for key, value in message.items() if value is None]:
-                del message[key]
-            break
-    if "reasoning_content" in message or "thinking" in message or "reasoning" in message:
+    for key in [key for key, value in message.items() if value is None]:
+        del message[key]
+    if not is_unreasoned(message):
         reasoning = next(message[key] for key in REASONING_KEYS if key in message)
         aliased = {"thinking": reasoning, **message, "reasoning_content": reasoning}
         message.clear()

@@ -1,11 +1,11 @@
 """The words that stand in for what a template lacks: a list of tools, past calls, their results, and documents."""
 
-import json
 from collections.abc import Sequence
 
 from chatcodec.formats.records import GENERIC_CALLS, Format
 from chatcodec.formats.writing import write_calls
 from chatcodec.jinja.spans import Own, join, like
+from chatcodec.jinja.tojson import to_json
 from chatcodec.request.reading import arguments_object
 from chatcodec.request.samples import text_parts
 from chatcodec.request.typed import Json
@@ -18,7 +18,7 @@ _EXAMPLE: Json = {"id": "a1b2c3d4e", "function": {"name": "function_name", "argu
 
 
 def tools_text(tools: Sequence[Json]) -> str:
-    return join([_TOOLS, "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)])
+    return join([_TOOLS, "\n".join(to_json(tool["function"]) for tool in tools)])
 
 
 def how_to_call(format: Format) -> str:
@@ -49,8 +49,6 @@ def result_content(content: str | list[Json]) -> str | list[Json]:
 def documents_text(documents: Sequence[Json]) -> str:
     pieces: list[str] = [_DOCUMENTS]
     for number, document in enumerate(documents, 1):
-        lines = (
-            f"{key}: {v if isinstance(v, str) else json.dumps(v, ensure_ascii=False)}" for key, v in document.items()
-        )
+        lines = (f"{key}: {v if isinstance(v, str) else to_json(v)}" for key, v in document.items())
         pieces += (Own(f"\n\n## Document {number}\n"), "\n".join(lines))
     return join(pieces)

@@ -13,7 +13,6 @@ from chatcodec.jinja import Program, TooDeep
 from chatcodec.jinja.spans import Own
 from chatcodec.request import thinking
 from chatcodec.request.dialect import ABSENT, STANDARD_ROLES, Dialect, Notes
-from chatcodec.request.exact import message_list
 from chatcodec.request.reading import CALLING, MEDIUM, Reader
 from chatcodec.request.samples import TOOLS, call, calling, is_whole, lists_tools, result, say, text_parts
 from chatcodec.request.spelling import link_results, spell
@@ -64,7 +63,7 @@ class Prober:
         options: Json | None = None,
         **variables: Any,
     ) -> str:
-        dialect, notes, turns = self.dialect, Notes(), message_list(messages)
+        dialect, notes = self.dialect, Notes()
         variables = {
             **self.blank_variables(),
             **self.options,
@@ -75,9 +74,9 @@ class Prober:
         if thinking is not None and dialect.switch:
             variables[dialect.switch[0]] = dialect.switch[1 if thinking else 2]
         elif thinking is False and dialect.mute:
-            turns.insert(0, say("system", dialect.mute))
-        for at, message in enumerate(turns):
-            self.readers[False].read(message, at, notes)
+            messages = [say("system", dialect.mute), *messages]
+        turns = [self.readers[False].read(message, at, notes) for at, message in enumerate(messages)]
+        for message in turns:
             if message.get("content") == "" and "tool_calls" in message:
                 del message["content"]  # Some templates write an empty block for "", which no model would.
         link_results(dialect, turns, notes)

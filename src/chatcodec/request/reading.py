@@ -4,14 +4,14 @@ After `read`, content is a string or a list of parts that the template shows, ca
 reasoning is under `reasoning_content`. Roles and the order of turns are left to `structure`.
 """
 
-import json
 from collections.abc import Callable
 from typing import Any
 
 from chatcodec.errors import LimitError, RequestError
+from chatcodec.jinja.tojson import to_json
 from chatcodec.limits import Limits
 from chatcodec.request.dialect import Dialect, Notes
-from chatcodec.request.exact import tidy
+from chatcodec.request.exact import is_unreasoned, tidy
 from chatcodec.request.typed import Json, decode_json
 
 MEDIA = {
@@ -20,17 +20,17 @@ MEDIA = {
     "video": ("video", "video_url", "input_video"),
 }
 MEDIUM = {spelling: medium for medium, spellings in MEDIA.items() for spelling in spellings}
+_NESTING = frozenset({dict, list, tuple})
 CALLING = "assistant with calls"
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _REASONING_PARTS = ("thinking", "reasoning")
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def check_nesting(value: Any, limits: Limits, path: str) -> None:
     level = [value]
     for _ in range(limits.nesting):
         members = (each.values() if type(each) is dict else each for each in level)
-        level = [member for each in members for member in each if type(member) in (dict, list, tuple)]
+        level = [member for each in members for member in each if type(member) in _NESTING]
         if not level:
             return
     raise LimitError(f"{path} nests more than {limits.nesting} levels deep; if that is intended, raise Limits.nesting")
@@ -60,27 +60,31 @@ class Reader:
         self.limits = limits
         self.shows_part = shows_part
 
-    def read(self, message: Any, at: int, notes: Notes) -> None:
-        """Change `message`, which is our own copy, in place."""
-        if type(message) is not dict:
+    def read(self, given: Any, at: int, notes: Notes) -> Json:
+        """A copy, with its own calls and its own list of parts. It shares what is deeper with `given`."""
+        if type(given) is not dict:
             raise RequestError("must be an object", f"messages[{at}]")
-        tidy(message)
-        role = message.get("role")
-        if type(role) is not str or not role:
-            raise RequestError("must be text, such as `user` or `assistant`", f"messages[{at}].role")
-        if role not in ("user", "assistant", "system", "tool"):
+        message = given.copy()
+        if None in message.values() or not is_unreasoned(message):
+            tidy(message)
+            if type(message.get("reasoning_content", "")) is not str:
+                raise RequestError("must be text", f"messages[{at}].reasoning_content")
+        role, content = message.get("role"), message.get("content")
+        if role not in ("assistant", "tool", "user", "system"):
             self._role(message, role, at, notes)
-        content = message.get("content")
         if type(content) is not str:
             self._content(message, content, at, notes)
         if "tool_calls" in message or "function_call" in message:
             self._calls(message, at, notes)
-        for key in ("reasoning_content", "tool_call_id", "name"):
-            if key in message and type(message[key]) is not str:
-                raise RequestError("must be text", f"messages[{at}].{key}")
+        if type(message.get("name", "")) is not str or type(message.get("tool_call_id", "")) is not str:
+            key = "tool_call_id" if type(message.get("name", "")) is str else "name"
+            raise RequestError("must be text", f"messages[{at}].{key}")
+        return message
 
-    def _role(self, message: Json, role: str, at: int, notes: Notes) -> None:
+    def _role(self, message: Json, role: Any, at: int, notes: Notes) -> None:
         dialect = self.dialect
+        if type(role) is not str or not role:
+            raise RequestError("must be text, such as `user` or `assistant`", f"messages[{at}].role")
         if role == "developer" and not dialect.developer:
             message["role"] = "system"
             notes.add("the developer role became system", at)
@@ -98,7 +102,7 @@ class Reader:
                 notes.add("the refusal became the content", at)
         elif message["role"] == "tool" and (type(content) is dict or (is_list and not all(map(_is_part, content)))):
             check_nesting(content, self.limits, f"messages[{at}].content")
-            message["content"] = _to_json(content)
+            message["content"] = to_json(content)
             notes.add("the result was written as JSON text", at)
         elif is_list:
             self._parts(message, content, at, notes)
@@ -161,17 +165,20 @@ class Reader:
         if not calls:
             del message["tool_calls"]
             notes.add("an empty tool_calls was removed", at)
-        elif message["role"] != "assistant":
+            return
+        if message["role"] != "assistant":
             raise RequestError("only an assistant message can have calls", f"messages[{at}].tool_calls")
-        for place, call in enumerate(calls):
-            try:
-                self._call(call, at, notes)
-            except RequestError as error:
-                raise RequestError(error.reason, f"messages[{at}].tool_calls[{place}]{error.path}") from None
+        checked = message["tool_calls"] = []
+        try:
+            for call in calls:
+                checked.append(self._call(call, at, notes))
+        except RequestError as error:
+            raise RequestError(error.reason, f"messages[{at}].tool_calls[{len(checked)}]{error.path}") from None
 
-    def _call(self, call: Any, at: int, notes: Notes) -> None:
-        if type(call) is not dict:
+    def _call(self, original: Any, at: int, notes: Notes) -> Json:
+        if type(original) is not dict:
             raise RequestError("must be an object")
+        call: Json = original.copy()
         function = call.get("function")
         if function is None and "name" in call:
             function = call["function"] = {"name": call.pop("name"), "arguments": call.pop("arguments", None)}
@@ -190,16 +197,17 @@ class Reader:
             arguments = arguments_object(given or "", ".function.arguments")
         if type(arguments) is dict:
             for value in arguments.values():
-                if type(value) in (dict, list, tuple):
+                if type(value) in _NESTING:
                     check_nesting(arguments, self.limits, f"messages[{at}].tool_calls")
                     break
             if wanted == "text":
-                arguments = _to_json(arguments)
+                arguments = to_json(arguments)
         elif type(arguments) is not str:
             raise RequestError("must be a JSON object, or the text of one", ".function.arguments")
         if arguments is not given:
             call["function"] = {"name": name, "arguments": arguments}
             notes.add("arguments were written as JSON text" if wanted == "text" else "arguments became an object", at)
+        return call
 
 
 def _part_type(part: Any) -> str | None:

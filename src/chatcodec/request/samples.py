@@ -34,9 +34,9 @@ def result(number: int) -> Json:
     return {"role": "tool", "tool_call_id": call(number)["id"], "name": "zq_tool", "content": f"Zq{'wxyz'[number]}"}
 
 
-def tool(schema: Json, name: str = "zq_tool", **more: Any) -> Json:
+def tool(schema: Json, name: str = "zq_tool", more: Json | None = None) -> Json:
     """A tool whose one parameter has this schema."""
-    parameters = {"type": "object", "properties": {"zq_key": schema}, "required": ["zq_key"], **more}
+    parameters = {"type": "object", "properties": {"zq_key": schema}, "required": ["zq_key"], **(more or {})}
     return {"type": "function", "function": {"name": name, "description": "Does it.", "parameters": parameters}}
 
 

@@ -3,12 +3,12 @@
 This changes only what the model is shown. The parser and the grammar get the caller's own schemas.
 """
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from chatcodec.errors import LimitError
+from chatcodec.jinja.tojson import to_json
 from chatcodec.limits import Limits
 from chatcodec.request.dialect import Notes
 from chatcodec.request.samples import tool
@@ -91,7 +91,7 @@ def _first_alternatives(function: Json, _limits: Limits) -> None:
                 first, *others = sorted(schema.pop(keyword), key=lambda member: member.get("type") == "null")
                 schema.update({key: value for key, value in first.items() if key not in schema})
                 for other in others:
-                    shown = other["type"] if list(other) == ["type"] else json.dumps(other, ensure_ascii=False)
+                    shown = other["type"] if list(other) == ["type"] else to_json(other)
                     _describe(schema, f"({'and' if keyword == 'allOf' else 'or'} {shown})")
 
 
@@ -144,7 +144,7 @@ REPAIRS = (
     Repair(
         "$refs in tool schemas were written out",
         _inline_references,
-        [tool({"$ref": "#/$defs/A", **_NOTE}, "zq_tool", **{"$defs": {"A": target}}) for target in (_INNER, _CHOICE, _TEXT)],
+        [tool({"$ref": "#/$defs/A", **_NOTE}, more={"$defs": {"A": each}}) for each in (_INNER, _CHOICE, _TEXT)],
     ),
     Repair(
         "anyOf, oneOf and allOf in tool schemas were simplified",

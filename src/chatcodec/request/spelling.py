@@ -49,7 +49,8 @@ def link_results(dialect: Dialect, messages: list[Json], notes: Notes) -> None:
             for call in waiting:
                 given = call.get("id")
                 calls[given] = call
-                fitting = _fitting_id(dialect, given, call["function"]["name"], count)
+                fits = given and dialect.ids == "any"
+                fitting = given if fits else _fitting_id(dialect, given, call["function"]["name"], count)
                 if fitting is not given:
                     call["id"] = like(call["function"]["name"], fitting or "")
                     notes.add("call ids were put in the template's shape", at)
@@ -72,7 +73,7 @@ def spell(dialect: Dialect, messages: list[Json], notes: Notes) -> None:
         role, content = message["role"], message.get("content")
         if role == "assistant" and ("reasoning_content" in message or dialect.needs_reasoning):
             content = _spell_reasoning(dialect, message, notes)
-        if not content:
+        if not content and not (content == "" and "" in dialect.beside_calls and "tool_calls" in message):
             _spell_nothing(dialect, message, notes)
             content = message.get("content")
         if role in dialect.wrapped and isinstance(content, str):

@@ -1,9 +1,9 @@
 """Checks a request's tools, puts them in OpenAI's form, and hands them to a template."""
 
-import json
 from typing import Any
 
 from chatcodec.errors import RequestError
+from chatcodec.jinja.tojson import to_json
 from chatcodec.records import Tool
 from chatcodec.request.dialect import Dialect, Notes
 from chatcodec.request.typed import Json
@@ -64,7 +64,7 @@ def hand_over(dialect: Dialect, tools: list[Json], messages: list[Json], variabl
     assert dialect.tools_key
     shown: Any = tools if dialect.tools_as == "wrapped" else [tool["function"] for tool in tools]
     if dialect.tools_as == "text":
-        shown = json.dumps(shown, ensure_ascii=False)
+        shown = to_json(shown)
     if not dialect.tools_in_system:
         variables[dialect.tools_key] = shown
         return

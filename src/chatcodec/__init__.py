@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from chatcodec.capabilities import Capabilities
 from chatcodec.errors import ChatError, LimitError, LoadError, ParseError, RequestError, TemplateError, TemplateRaised
 from chatcodec.formats.records import Format
 from chatcodec.limits import Limits
@@ -14,6 +13,7 @@ from chatcodec.request.typed import Message, RenderInput
 from chatcodec.template import ChatTemplate
 
 if TYPE_CHECKING:
+    from chatcodec.capabilities import Capabilities
     from chatcodec.grammar import GrammarTrigger, json_schema_to_gbnf
     from chatcodec.grammar.sampler import GrammarSampler
     from chatcodec.tokens import Tokenizer, load_tokenizer
@@ -43,6 +43,7 @@ __all__ = [
 ]
 
 _ON_FIRST_USE = {
+    "Capabilities": "capabilities",
     "GrammarSampler": "grammar.sampler",
     "GrammarTrigger": "grammar",
     "json_schema_to_gbnf": "grammar",

@@ -12,13 +12,13 @@ from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.jinja import spans
 from chatcodec.parsing import Stream, parse
-from chatcodec.profile import Rendered
 from chatcodec.records import PromptPart, Tool
 from chatcodec.request.fields import Demand
 from chatcodec.request.spelling import new_id
 from chatcodec.request.typed import Json
 
 if TYPE_CHECKING:
+    from chatcodec.profile import Rendered
     from chatcodec.grammar import Constraint, GrammarTrigger
     from chatcodec.grammar.sampler import GrammarSampler
     from chatcodec.template import ChatTemplate
@@ -41,7 +41,7 @@ class ChatParams:
     def __init__(
         self,
         template: "ChatTemplate",
-        rendered: Rendered,
+        rendered: "Rendered",
         ids: Sequence[int] | None = None,
         tokenizer: "Tokenizer | None" = None,
     ) -> None:

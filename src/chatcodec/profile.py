@@ -103,7 +103,7 @@ class Profile:
             changes = Notes(notes) if notes else Notes()
             fitted = self.adapter.fit(request, toolkit, variables, changes, tagged, system_note, now, caution)
             try:
-                text, pieces = self.program.run(fitted, now, True)
+                text, pieces = self.program.run(fitted, now, True, toolkit.shown if toolkit else None)
                 break
             except (TemplateError, TooDeep) as error:
                 refusal = refusal or error

@@ -1,5 +1,6 @@
 """`ChatTemplate`: a model's template, and the way in to all that chatcodec does with it."""
 
+import marshal
 from collections.abc import Collection, Container, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property, partial
@@ -7,13 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from chatcodec.cache import Cache
-from chatcodec.capabilities import Capabilities, find_capabilities
 from chatcodec.errors import LoadError, RequestError
 from chatcodec.formats.records import Format
-from chatcodec.jinja import Program
+from chatcodec.jinja import Listings, Program
 from chatcodec.limits import DEFAULT_LIMITS, Limits
 from chatcodec.params import ChatParams
-from chatcodec.profile import Profile, Rendered
 from chatcodec.request import exact
 from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request, read_request, refuse_template
@@ -21,11 +20,14 @@ from chatcodec.request.thinking import set_thinking
 from chatcodec.request.typed import Json, RenderInput, plain
 
 if TYPE_CHECKING:
+    from chatcodec.capabilities import Capabilities
+    from chatcodec.profile import Profile, Rendered
     from chatcodec.sources import ModelSource
     from chatcodec.tokens import Tokenizer
     from chatcodec.training.samples import Encoded
 
 _PROFILES = 16
+_TOOL_BYTES = 2_000_000
 
 
 class ChatTemplate:
@@ -60,6 +62,7 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         self._programs: dict[bool, Program] = {}
         self._profiles: dict[Program, Profile] = {}
+        self._listings: Cache[bytes, Listings] = Cache(_TOOL_BYTES)
         self._variants: Cache[Any, Profile] = Cache(_PROFILES)
         if name or "default" in self.sources:
             self._program(with_tools=False)  # Bad syntax is reported at once.
@@ -131,8 +134,10 @@ class ChatTemplate:
         return self.profile().format
 
     @cached_property
-    def capabilities(self) -> Capabilities:
+    def capabilities(self) -> "Capabilities":
         """What the template does by itself."""
+        from chatcodec.capabilities import find_capabilities
+
         has_default = bool(self.name) or "default" in self.sources
         return find_capabilities(self.profile(with_tools=not has_default).adapter, self.profile().adapter)
 
@@ -162,20 +167,29 @@ class ChatTemplate:
             given = {key: value for key, value in named.items() if value}
             arguments: Json = _render_arguments(messages) | given | template_kwargs | {"now": now}
             return self.render(**arguments)
-        variables = template_kwargs
-        if variables or tools is not None or documents is not None:
+        variables, listings = template_kwargs, None
+        if variables or documents is not None:
             refuse_template(variables)
-            variables["tools"], variables["documents"] = tools, documents
-            variables = plain(variables)
+            variables = plain(variables | {"documents": documents})
+        if tools is not None:
+            listings = self._listings_of(tools)
+            variables["tools"] = listings.tools
         variables["messages"] = prepared = exact.prepare(messages, continue_final_message is not False)
         variables["add_generation_prompt"] = add_generation_prompt
         program = self._programs.get(tools is not None) or self._program(tools is not None)
         if not continue_final_message:
-            return program.run(variables, now)[0]
+            return program.run(variables, now, False, listings)[0]
         if add_generation_prompt:
             raise RequestError("cannot go with add_generation_prompt", "continue_final_message")
         exact.leave_open(prepared, continue_final_message)
-        return exact.cut_open(program.run(variables, now)[0])
+        return exact.cut_open(program.run(variables, now, False, listings)[0])
+
+    def _listings_of(self, tools: Any) -> Listings:
+        try:
+            key = marshal.dumps(tools, 2)  # It takes only built-in types, and unlike JSON tells them all apart.
+        except ValueError:
+            return Listings(plain(tools), 0)
+        return self._listings.get(key) or self._listings.put(key, Listings(plain(tools), len(key)), len(key) + 1000)
 
     def apply(
         self,
@@ -214,7 +228,7 @@ class ChatTemplate:
 
     def prepare(
         self, request: Request, now: datetime | None, trusted: Container[int], tagged: Container[int] | None = None
-    ) -> Rendered:
+    ) -> "Rendered":
         """Adapt and render a checked request. `trusted` and `tagged` are messages; the trusted must be tagged."""
         notes, variables, mute = Notes(), request.variables, None
         profile = self.profile(bool(request.tools))
@@ -228,14 +242,17 @@ class ChatTemplate:
             tagged = {n for n in range(last) if n in trusted} | {last} if request.continued else trusted
         return profile.render(request, variables, notes, trusted, tagged, mute, now)
 
-    def profile(self, with_tools: bool = True) -> Profile:
+    def profile(self, with_tools: bool = True) -> "Profile":
         """What is learned about the template that serves such requests."""
         program = self._programs.get(with_tools) or self._program(with_tools)
-        if program not in self._profiles:
-            self._profiles[program] = Profile(program, {}, self.end_tokens, self._format)
-        return self._profiles[program]
+        return self._profiles.get(program) or self._profiles.setdefault(program, self._learn(program, {}))
 
-    def _variant(self, profile: Profile, variables: Json) -> Profile:
+    def _learn(self, program: Program, options: Json) -> "Profile":
+        from chatcodec.profile import Profile
+
+        return Profile(program, options, self.end_tokens, self._format)
+
+    def _variant(self, profile: "Profile", variables: Json) -> "Profile":
         """An option can change the syntax, so each setting of the options that select has its own profile."""
         survey, switch = profile.program.survey, profile.dialect.switch or ("",)
         options = {
@@ -249,7 +266,7 @@ class ChatTemplate:
             return profile
         key = profile.program, frozenset(options.items())
         known = self._variants.get(key)
-        return known or self._variants.put(key, Profile(profile.program, options, self.end_tokens, self._format))
+        return known or self._variants.put(key, self._learn(profile.program, options))
 
     def _program(self, with_tools: bool) -> Program:
         name = self.name or ("tool_use" if with_tools and "tool_use" in self.sources else "default")

@@ -9,9 +9,8 @@ from jinja2.runtime import LoopContext, Undefined
 
 from chatcodec.errors import ChatError, LimitError, TemplateError
 from chatcodec.jinja import library, sandbox, spans, strings
+from chatcodec.jinja.listings import Listings
 from chatcodec.jinja.run import FEW_PIECES, SMALL, Run
-from chatcodec.jinja.scopes import Source
-from chatcodec.jinja.statements import Statements
 from chatcodec.jinja.syntax import Survey, parse
 from chatcodec.limits import Limits
 
@@ -54,11 +53,17 @@ class Program:
         self.survey = Survey(self._tree)
         self._compiled: list[Compiled | None] = [None, None]
 
-    def run(self, variables: dict[str, Any], now: datetime | None, with_spans: bool = False) -> tuple[str, list[str]]:
+    def run(
+        self,
+        variables: dict[str, Any],
+        now: datetime | None,
+        with_spans: bool = False,
+        listings: Listings | None = None,
+    ) -> tuple[str, list[str]]:
         """The text, and the pieces that join to it."""
         compiled = self._compiled[with_spans] or self._compile(with_spans)
         out: list[str] = []
-        run = Run(variables, self.limits, now, out)
+        run = Run(variables, self.limits, now, out, listings)
         try:
             compiled(run, variables)
         except Exception as error:
@@ -71,6 +76,9 @@ class Program:
         return text, out
 
     def _compile(self, with_spans: bool) -> Compiled:
+        from chatcodec.jinja.scopes import Source
+        from chatcodec.jinja.statements import Statements
+
         source = Source(with_spans)
         try:
             Statements(source, self.survey, self.defaults).template(self._tree)

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.msgpack import Encoder
 
 from chatcodec.errors import LimitError
+from chatcodec.jinja.listings import Listings
 from chatcodec.limits import Limits
 
 T = TypeVar("T")
@@ -57,6 +58,7 @@ class Run(Struct, gc=False):
     limits: Limits
     now: datetime | None
     out: list[str]
+    listings: Listings | None = None
     fuel: int = TANK
     tank: int = TANK
     filled: int = TANK
@@ -74,6 +76,12 @@ class Run(Struct, gc=False):
         self.fuel -= steps
         if self.fuel < 0:
             self.refuel()
+
+    def list_tools(self, loop: Callable[[], None]) -> None:
+        if self.listings:
+            self.listings.run(self, loop)
+        else:
+            loop()
 
     def overdrawn(self, items: list[T], steps: int) -> Iterator[T]:
         """The items of a loop that the tank could not pay for at once."""

@@ -15,7 +15,7 @@ from chatcodec.errors import TemplateError
 from chatcodec.jinja import library
 from chatcodec.jinja.expressions import LONGEST_INLINE_SUM, LOOKUPS, Expressions, chain, literal_text, signature_of
 from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, Scope, Source, Value
-from chatcodec.jinja.syntax import Survey, walk
+from chatcodec.jinja.syntax import Survey, is_unsteady, walk
 
 _NODES_PER_STEP = 8
 
@@ -328,6 +328,12 @@ class Statements(Expressions):
         self._print_value(Value(f"call(s, {self.code(node.call.node)}{arguments})"))
 
     def _write_for(self, node: nodes.For) -> None:
+        if self._lists_tools(node):
+            with self._function() as (function, header):
+                self.source.rewrite(header, f"def {function}():")
+                self._loop(node, self.value(node.iter), "")
+            self.source.write(f"s.list_tools({function})")
+            return
         # An empty tuple is quicker to go through than Undefined.
         items = self._getattr(node.iter, "()") if isinstance(node.iter, LOOKUPS) else self.value(node.iter)
         if not node.recursive:
@@ -341,6 +347,14 @@ class Statements(Expressions):
             self._loop(node, Value(rest), f", {recurse}, {depth}")
             self.source.write(f"return s.take({start}, join)")
         self._print_value(Value(f"{function}({items.code}, {function})"))
+
+    def _lists_tools(self, node: nodes.For) -> bool:
+        """Whether `Listings` may keep this loop's text, if its closure allows."""
+        if type(node.iter) is not nodes.Name or not node.iter.name.endswith("tools") or node.recursive or node.else_:
+            return False
+        # The clock and chance are not in any closure. They are usually asked at the top, outside loops and macros.
+        reached = walk(node, *self.survey.callables) if self.survey.is_unsteady else ()
+        return not any(map(is_unsteady, reached))
 
     def _loop(self, node: nodes.For, items: Value, recursion: str) -> None:
         source, outer = self.source, self.captures

@@ -45,6 +45,12 @@ def walk(*roots: nodes.Node) -> Iterator[nodes.Node]:
                 stack.append(child)
 
 
+def is_unsteady(node: nodes.Node) -> bool:
+    """Whether this may name something that gives another result each time."""
+    name = node.value if type(node) is nodes.Const else getattr(node, "name", None)
+    return name in ("strftime_now", "lipsum", "random")
+
+
 class Survey:
     """What one pass over the tree tells about a template."""
 
@@ -60,7 +66,13 @@ class Survey:
         self.literals: set[str] = set()
         self.roles: set[str] = set()
         """The literals that something called a role is compared with."""
+        self.callables: list[nodes.Macro | nodes.CallBlock] = []
+        self.is_unsteady = False
         for node in walk(tree):
+            if type(node) in (nodes.Name, nodes.Const, nodes.Filter) and is_unsteady(node):
+                self.is_unsteady = True
+            elif type(node) is nodes.Macro or type(node) is nodes.CallBlock:
+                self.callables.append(node)
             if type(node) is nodes.Name:
                 if node.ctx == "load":
                     self.variables.add(node.name)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from chatcodec.errors import RequestError
 from chatcodec.formats.records import Format
-from chatcodec.jinja import spans
+from chatcodec.jinja import Listings, spans
 from chatcodec.records import Tool
 from chatcodec.request import generic, schemas, structure
 from chatcodec.request.dialect import Notes
@@ -35,7 +35,7 @@ class Toolkit(Struct, dict=True):
 
     given: list[Json]
     """In OpenAI's form, with the caller's own schemas."""
-    shown: list[Json]
+    shown: Listings
     by_name: dict[str, Tool]
     notes: Notes
     key: bytes
@@ -59,7 +59,9 @@ class Adapter:
         given = read_tools(plain(tools), notes)
         check_nesting(given, limits, "tools")
         shown = schemas.repair(given, self._repairs, limits, notes)
-        return Toolkit(given, shown, {tool.name: tool for tool in map(as_record, given)}, notes, key)
+        return Toolkit(
+            given, Listings(shown, len(key)), {tool.name: tool for tool in map(as_record, given)}, notes, key
+        )
 
     @cached_property
     def _repairs(self) -> list[schemas.Repair]:
@@ -139,7 +141,7 @@ class Adapter:
             messages = unspelled = arranger.arrange(messages, notes, shape)
         if toolkit and listed:
             limits = self.prober.program.limits
-            shown = schemas.repair(toolkit.given, schemas.REPAIRS, limits, notes) if caution else toolkit.shown
+            shown = schemas.repair(toolkit.given, schemas.REPAIRS, limits, notes) if caution else toolkit.shown.tools
             hand_over(dialect, shown, messages, variables)
         if request.continued:
             _continue(messages, request.continued)

@@ -34,8 +34,13 @@ def prepare(messages: Any, to_change: bool) -> list[Json]:
     for message in prepared:
         if type(message) is not dict:
             raise RequestError("must be an object", f"messages[{prepared.index(message)}]")
-        if None in message.values() or not is_unreasoned(message):
-            tidy(message)
+        for value in message.values():
+            if value is None:
+                tidy(message)
+                break
+        else:
+            if "reasoning_content" in message or "thinking" in message or "reasoning" in message:
+                tidy(message)
     return prepared
 
 

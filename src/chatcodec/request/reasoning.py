@@ -27,7 +27,7 @@ class InlineReasoning:
         self.pre_opened = pre_opened
         self.possible = bool(blocks)
         ask = say("user", "Zq1")
-        inline = prober.attempt([ask, say("assistant", f"{self._written('Zq9', 'Zq2')}")]) if block else None
+        inline = prober.attempt([ask, say("assistant", str.__str__(self._written("Zq9", "Zq2")))]) if block else None
         self.passed_on = "Zq9" in (inline or "")
         self.understood = bool(inline) and inline == prober.attempt(
             [ask, say("assistant", "Zq2") | {"reasoning": "Zq9"}]

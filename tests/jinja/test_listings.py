@@ -1,0 +1,49 @@
+"""A loop over the tools may be replayed, but never when it could write something else."""
+
+from datetime import datetime
+
+import pytest
+
+from chatcodec import ChatTemplate
+
+LOOP = "{%% for t in tools %%}{{ t.function.name }}%s{%% endfor %%}"
+SOURCES = [
+    LOOP % "",
+    LOOP % "{{ option }}",
+    LOOP % "{{ t.function.parameters.required }}",
+    LOOP % "{{ messages[0].content }}",
+    LOOP % "{{ strftime_now('%Y') }}",
+    "{% set said = messages[0].content %}" + LOOP % "{{ said }}",
+    "{% set said = '<a>' ~ messages[0].content %}" + LOOP % "{{ said }}",
+    "{% set ns = namespace(n=0) %}" + LOOP % "{% set ns.n = ns.n + 1 %}" + "{{ ns.n }}",
+    "{% macro f() %}{{ g() }}{% endmacro %}{% macro g() %}{{ option }}{% endmacro %}" + LOOP % "{{ f() }}",
+    "{% macro f() %}{{ strftime_now('%Y') }}{% endmacro %}" + LOOP % "{{ f() }}",
+    "{% macro f(n) %}{{ f(n - 1) if n else 'x' }}{% endmacro %}" + LOOP % "{{ f(2) }}",
+    "{% for m in messages * 2 %}{% set outer = loop %}" + LOOP % "{{ outer.index }}" + "{% endfor %}",
+    "{% if option %}{% set tools = tools[1:] %}{% endif %}" + LOOP % "",
+    "{% set text %}" + LOOP % "<a>" + "{% endset %}{{ text|upper }}",
+]
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_used_template_gives_what_a_new_one_does(source):
+    used = ChatTemplate(source + "{{ messages[0].content }}")
+    for year, option in enumerate([1, True, 1, "1", 0, None, 1.0], 2000):
+        required = ("a",) if year % 2 else ["a"]
+        tools = [
+            {"type": "function", "function": {"name": name, "parameters": {"required": required}}} for name in "fg"
+        ]
+        request = {"messages": [{"role": "user", "content": str(year)}], "tools": tools, "option": option}
+        now, new = datetime(year, 1, 1), ChatTemplate(used.sources)
+        assert used.render(**request, now=now) == new.render(**request, now=now)
+        for tool in tools:
+            tool["function"]["parameters"]["required"] = ["a"]
+        assert used.apply(request, now=now).prompt_parts == new.apply(request, now=now).prompt_parts
+
+
+def test_tools_that_the_caller_changes_afterwards():
+    template, tools = ChatTemplate(LOOP % ""), [{"function": {"name": "f"}}]
+    assert template.render([{}], tools) == "f"
+    tools[0]["function"]["name"] = "g"
+    assert template.render([{}], tools) == "g"
+    assert template.render([{}], [{"function": {"name": "f"}}]) == "f"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -18,9 +18,9 @@ from chatcodec.request.spelling import new_id
 from chatcodec.request.typed import Json
 
 if TYPE_CHECKING:
-    from chatcodec.profile import Rendered
     from chatcodec.grammar import Constraint, GrammarTrigger
     from chatcodec.grammar.sampler import GrammarSampler
+    from chatcodec.profile import Rendered
     from chatcodec.template import ChatTemplate
     from chatcodec.tokens import Tokenizer
 
@@ -171,18 +171,15 @@ class ChatParams:
 
     def parse(self, output: str | Sequence[int], is_partial: bool = False, tokenizer: Any = None) -> Json:
         """The OpenAI message in the model's text or ids. Raises ParseError for a call that is broken, or cut."""
-        return parse(self.stream(tokenizer=tokenizer), output, is_partial)
+        return parse(self.stream(False, tokenizer), output, is_partial)
 
     def stream(self, partial_calls: bool = False, tokenizer: Any = None) -> Stream:
         """A parser that takes the output in chunks and gives OpenAI deltas."""
+        rendered, vocabulary = self._rendered, partial(self._resolve, tokenizer)
+        tools = rendered.toolkit.by_name if rendered.toolkit and rendered.request.demand.tool_choice != "none" else {}
+        start = self._start or self._opening()
         return Stream(
-            self.format,
-            self._opening(),
-            {} if self.demand.tool_choice == "none" else self.tools,
-            partial_calls=partial_calls,
-            new_id=self._new_id,
-            vocabulary=lambda: self._resolve(tokenizer),
-            limits=self._template.limits,
+            rendered.profile.format, start, tools, self._new_id, vocabulary, partial_calls, self._template.limits
         )
 
     def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> "ChatParams":

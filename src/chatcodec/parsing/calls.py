@@ -7,13 +7,15 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from msgspec import Struct
+
 from chatcodec.formats.records import fill
 from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Cut, Reading
 from chatcodec.parsing.matching import MORE, NO, REACH, Literal, exactly, first_of, odd_ones, skip_space
 from chatcodec.parsing.message import Draft, Message
 from chatcodec.parsing.objects import NotACall, ObjectReader
 from chatcodec.parsing.pairs import PairReader
-from chatcodec.parsing.schema import Schema
+from chatcodec.parsing.schema import schema_of
 from chatcodec.parsing.syntax import CallSyntax, Shape, Start
 from chatcodec.parsing.values import ValueReader
 from chatcodec.records import Tool
@@ -21,33 +23,29 @@ from chatcodec.records import Tool
 _OBJECT_START = re.compile(rf"""\{{\s{{0,{REACH}}}(["']|\Z)""").match
 
 
-class CallReader:
-    def __init__(
-        self, syntax: CallSyntax, cursor: Cursor, message: Message, tools: Mapping[str, Tool], nesting: int
-    ) -> None:
-        self._syntax = syntax
-        self._cursor = cursor
-        self._message = message
-        self._tools = tools
-        pairs = syntax.pairs
-        self._values = ValueReader(cursor, nesting, pairs.quote if pairs and not pairs.python_quotes else None)
-        self._odd: Sequence[str] | None = None
-        self._schemas: dict[str, Schema] = {}
-        self._shape = syntax.shapes[0]
-        self._slots: dict[str, str] = {}
-        self._matched = ("", NO, NO)
-        """The text, the start and the end of the head that `_shape` and `_slots` are from."""
-        self._name = ""
-        """The name that the last head held, even if that head failed."""
-        self._sectioned = False
-        self._closers: list[Literal] = []
-        """Those of the section that is being read."""
-        self.stopped = False
-        """A cut call had a stop at its end."""
+class CallReader(Struct):
+    _syntax: CallSyntax
+    _cursor: Cursor
+    _message: Message
+    _tools: Mapping[str, Tool]
+    _nesting: int
+    _shape: Shape = Shape("")
+    _slots: dict[str, str] = {}
+    _matched: tuple[str, int, int] = ("", NO, NO)
+    """The text, the start and the end of the head that `_shape` and `_slots` are from."""
+    _name: str = ""
+    """The name that the last head held, even if that head failed."""
+    _sectioned: bool = False
+    _closers: Sequence[Literal] = ()
+    """Those of the section that is being read."""
+    _odd: Sequence[str] | None = None
+    _values: ValueReader | None = None
+    stopped: bool = False
+    """A cut call had a stop at its end."""
 
     def opens(self, start: Start, text: str, at: int) -> int:
         """Match the section opener, which may be empty, if calls are meant to follow it."""
-        end = start.section.match(text, at)
+        end = start.section.match(text, at) if start.section.text else at
         if end < 0:
             return end
         head = self._head(start.shapes, text, end)
@@ -72,7 +70,7 @@ class CallReader:
             return min(closed, end)
         return self._after_noise(text, end)
 
-    def _match(self, literals: list[Literal], text: str, at: int) -> int:
+    def _match(self, literals: Sequence[Literal], text: str, at: int) -> int:
         return first_of(literals, text, at, self._cursor.final)
 
     def _after_noise(self, text: str, at: int) -> int:
@@ -85,13 +83,13 @@ class CallReader:
 
     def _head(self, shapes: list[Shape], text: str, at: int) -> int:
         """Match a call up to its body, and keep the shape and the slots."""
-        if self._odd is None:
-            self._odd = odd_ones(self._tools)
         self._name = ""
         result = NO
         for shape in shapes:
             slots: dict[str, str] = {}
-            end = shape.head.match(text, at, slots, self._odd)
+            if shape.head.steps and self._odd is None:
+                self._odd = odd_ones(self._tools)
+            end = shape.head.match(text, at, slots, self._odd or ())
             self._name = self._name or slots.get("name", "")
             if end >= 0 and (shape.body == "object" or (shape.body and shape.head.ends_in_slot)):
                 body = self._body_starts(shape, text, skip_space(text, end))
@@ -117,12 +115,13 @@ class CallReader:
         """Read the calls that `opens` found. False, with the cursor back where it was, if they are text after all."""
         cursor, message = self._cursor, self._message
         origin, earlier = cursor.position, len(message.calls) + len(message.invalid)
-        cursor.exact = not cursor.is_spelled(cursor.at, inside)
+        cursor.exact = not (cursor.controls and cursor.is_spelled(cursor.at, inside))
         cursor.at = inside
         self._sectioned = bool(start.section.text)
         self._closers = self._syntax.section_closers if self._sectioned else []
         # With no marker around them, calls are known to be calls only when their section closes.
         together = start.plain and bool(self._closers)
+        may_go_on = self._sectioned or self._syntax.plain_separator  # Otherwise the turn finds the next call itself.
         since, first = origin, True
         try:
             while True:
@@ -133,7 +132,7 @@ class CallReader:
                     if not together:
                         message.accept()
                         since = cursor.position
-                    if not (yield from self._goes_on(together)):
+                    if not (may_go_on and (yield from self._goes_on(together))):
                         break
                 except Broken as fault:
                     yield from self._recover(since, fault)
@@ -149,7 +148,8 @@ class CallReader:
                 return len(message.calls) + len(message.invalid) > earlier
         finally:
             cursor.exact = True
-        message.accept()
+        if message.drafts:
+            message.accept()
         return True
 
     def _goes_on(self, unclosed: bool) -> Reading[bool]:
@@ -165,7 +165,7 @@ class CallReader:
                 cursor.at = closed
                 return False
             separated = syntax.separator.match(text, at)
-            if not self._sectioned and not (syntax.plain_separator and separated != NO):
+            if not self._sectioned and separated == NO:
                 return False
             beyond = skip_space(text, max(at, separated))
             head = self._head(syntax.shapes, text, beyond)
@@ -219,20 +219,21 @@ class CallReader:
         shape, slots = self._shape, self._slots
         if plain and slots.get("name", "") not in self._tools and "name" in slots:
             raise NotACall
-        cursor.exact = cursor.exact and not cursor.is_spelled(cursor.at, end)
+        cursor.exact = cursor.exact and not (cursor.controls and cursor.is_spelled(cursor.at, end))
         cursor.at = end
-        draft = Draft(message)
-        draft.name, draft.id = slots.get("name", ""), self._id(slots)
+        draft = Draft(message.deltas, slots.get("name", ""), self._id(slots) if slots else "")
+        values = self._values = self._values or ValueReader(cursor, self._nesting, syntax.custom_quote)
         if not message.partial_calls and (not plain or draft.name):
             cursor.patience, cursor.closer = shape.patience, shape.closer
         try:
             if shape.body == "object":
                 offered = self._tools if plain and not draft.name else None
-                yield from ObjectReader(syntax, cursor, self._values, message, draft, offered, shape).read()
+                yield from ObjectReader(syntax, cursor, values, message, draft, offered, shape).read()
             else:
                 message.begin(draft, shape.id_follows)
-                yield from self._arguments(shape, draft)
-            end = yield from cursor.settle(lambda text, at: self._tail(shape, slots, text, at))
+                yield from self._arguments(shape, draft, values)
+            while (end := self._tail(shape, slots, cursor.text, cursor.at)) == MORE:
+                yield cursor.wait()
         finally:
             cursor.patience, cursor.closer = EAGER, ""
         if end == NO:
@@ -249,21 +250,18 @@ class CallReader:
         pattern = self._syntax.record.id
         return fill(pattern, **slots) if pattern and "index" in slots else slots.get("id", "")
 
-    def _arguments(self, shape: Shape, draft: Draft) -> Reading[None]:
+    def _arguments(self, shape: Shape, draft: Draft, values: ValueReader) -> Reading[None]:
         cursor, pairs = self._cursor, self._syntax.pairs
         if shape.body is None:
             draft.write("{}")
         elif pairs:
-            if draft.name not in self._schemas:
-                tool = self._tools.get(draft.name)
-                self._schemas[draft.name] = Schema([tool and tool.parameters], tool and tool.parameters)
+            schema = schema_of(self._tools.get(draft.name))
             slots = self._slots
             tail = partial(self._ends_pairs, shape, slots) if shape.tail.lead.text else None
             last = partial(self._ends_output, shape, slots) if tail and not shape.weak_tail else None
-            schema = self._schemas[draft.name]
-            yield from PairReader(pairs, cursor, self._values, schema, tail, last, self._values.nesting).read(draft)
+            yield from PairReader(pairs, cursor, values, schema, tail, last, self._nesting).read(draft)
         elif (yield from cursor.next_character()) == "{":
-            yield from self._values.container(draft)
+            yield from values.container(draft)
         else:
             raise Broken("the arguments are not a JSON object")
 

@@ -8,6 +8,8 @@ import re
 from collections.abc import Generator
 from typing import NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from chatcodec.parsing.matching import MORE, Matcher, Wake
 
 ARGUMENTS = "arguments"
@@ -41,26 +43,25 @@ class Cut(Broken):
         super().__init__("the output ends before the call does")
 
 
-class Cursor:
+class Cursor(Struct):
     """`text[at:]` is unread. `final` says that no more will come."""
 
-    def __init__(self, text: str = "", final: bool = False) -> None:
-        self.text = text
-        self.at = 0
-        self.final = final
-        self.patience = EAGER
-        """Inside a call that is sent whole, nothing matters until `closer` may have come."""
-        self.closer = ""
-        self.controls: re.Pattern[str] | None = None
-        """With token ids as input: the control tokens that occur in the Format's literals."""
-        self.real: set[int] = set()
-        """The positions where such a token was fed, as opposed to its text."""
-        self.prefilled = 0
-        """How much of the text is the prompt's, whose markers count as real."""
-        self.exact = True
-        """Whether only a real control token can close the present block or value."""
-        self._past: list[str] = []
-        self._base = 0
+    text: str = ""
+    prefilled: int = 0
+    """How much of the text is the prompt's, whose markers count as real."""
+    final: bool = False
+    at: int = 0
+    patience: Wait = EAGER
+    """Inside a call that is sent whole, nothing matters until `closer` may have come."""
+    closer: str = ""
+    controls: re.Pattern[str] | None = None
+    """With token ids as input: the control tokens that occur in the Format's literals."""
+    real: set[int] = set()
+    """The positions where such a token was fed, as opposed to its text."""
+    exact: bool = True
+    """Whether only a real control token can close the present block or value."""
+    _past: list[str] = []
+    _base: int = 0
 
     @property
     def position(self) -> int:
@@ -121,11 +122,12 @@ class Cursor:
 
     def next_character(self) -> Reading[str]:
         """Pass any whitespace, and show what follows."""
-        while True:
-            self.skip_space()
-            if self.at < len(self.text):
-                return self.text[self.at]
-            yield self.wait()
+        while not (character := self.text[self.at : self.at + 1]) or character.isspace():
+            if not self.skip_space():
+                yield self.wait()
+        return character
 
     def skip_space(self) -> str:
-        return self.take(_SPACES(self.text, self.at).end())  # type: ignore[union-attr]
+        space = _SPACES(self.text, self.at)[0]  # type: ignore[index]
+        self.at += len(space)
+        return space

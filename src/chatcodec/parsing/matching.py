@@ -55,10 +55,11 @@ def odd_ones(names: Collection[str]) -> Sequence[str]:
 class Literal:
     """A literal, with any whitespace before and between its atoms. Whitespace after it is not taken."""
 
-    __slots__ = ("atoms", "padding", "starts_line", "text", "whole_word")
+    __slots__ = ("atoms", "padding", "starts_line", "text", "whole_word", "written")
 
     def __init__(self, literal: str) -> None:
         self.text = literal.strip()
+        self.written = literal.rstrip()
         self.atoms = atoms(literal)
         self.padding = literal[len(literal.rstrip()) :]
         self.starts_line = literal.startswith("\n")
@@ -66,15 +67,17 @@ class Literal:
         self.whole_word = bool(self.padding) and self.text[-1:].isalnum()
 
     def match(self, text: str, at: int) -> int:
-        if text.startswith(self.text, at):
-            at += len(self.text)
+        if text.startswith(self.written, at):
+            at += len(self.written)
         else:
             for atom in self.atoms:
-                if not text.startswith(atom, at):
-                    if text[at : at + 1].isspace():
+                ahead = text[at : at + len(atom)]
+                if ahead != atom:
+                    if ahead[:1].isspace():
                         at = _SPACE(text, at).end()  # type: ignore[union-attr]
-                    if not text.startswith(atom, at):
-                        return MORE if atom.startswith(text[at : at + len(atom)]) else NO
+                        ahead = text[at : at + len(atom)]
+                    if ahead != atom:
+                        return MORE if atom.startswith(ahead) else NO
                 at += len(atom)
         if self.whole_word:
             return MORE if at == len(text) else at if text[at].isspace() or text[at] == "<" else NO
@@ -101,7 +104,7 @@ class Pattern:
         for slot, run, literal in self.steps:
             if at < 0:
                 break
-            start = skip_space(text, at)
+            start = skip_space(text, at) if text[at : at + 1].isspace() else at
             if slot in slots:
                 at = exactly(slots[slot], text, start)
             else:
@@ -162,6 +165,8 @@ class Search:
         """The first such position, or the length of the text."""
         whole = self._whole(text, self._leap(text, at) if len(text) - at > _LONG else at)
         end = whole.start() if whole else len(text)
+        if end <= len(text) - self._longest:
+            return end
         at = max(at, len(text) - self._longest)
         while at < end and (found := self._beginning(text, at, end)):
             at = found.end()

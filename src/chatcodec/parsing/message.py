@@ -3,31 +3,34 @@
 from collections.abc import Callable, Container
 from typing import Any
 
+from msgspec import Struct
+
 from chatcodec.parsing.cursor import ARGUMENTS
 
 CONTENT = "content"
 REASONING = "reasoning_content"
 
 
-class Text:
+class Text(Struct):
     """Content or reasoning. Newlines at its end are held back, since a marker after them makes them framing."""
 
-    __slots__ = ("_deltas", "field", "held", "parts", "skip")
-
-    def __init__(self, field: str, deltas: list[dict[str, Any]]) -> None:
-        self.field = field
-        self.parts: list[str] = []
-        self.held: list[str] = []
-        self.skip = 0
-        """How many of the characters to come are the prompt's own."""
-        self._deltas = deltas
+    field: str
+    _deltas: list[dict[str, Any]]
+    parts: list[str] = []
+    held: list[str] = []
+    skip: int = 0
+    """How many of the characters to come are the prompt's own."""
 
     def write(self, piece: str, framing: str = "\r\n") -> None:
         if self.skip:
             piece, self.skip = piece[self.skip :], max(0, self.skip - len(piece))
-        if body := piece.rstrip(framing):
+        body = piece.rstrip(framing)
+        if body and self.held:
             self.held.append(body)
             self.release()
+        elif body:
+            self.parts.append(body)
+            self._deltas.append({self.field: body})
         if len(body) < len(piece):
             self.held.append(piece[len(body) :])
 
@@ -39,24 +42,21 @@ class Text:
         self.held.clear()
 
 
-class Draft:
+class Draft(Struct, eq=False):
     """A call that is being read. `parts` join to its arguments as JSON."""
 
-    __slots__ = ("_message", "id", "index", "name", "parts", "sent_id")
-
-    def __init__(self, message: "Message") -> None:
-        self._message = message
-        self.name = ""
-        self.id = ""
-        self.parts: list[str] = []
-        self.index: int | None = None
-        """Its place among the deltas, once the first has been sent."""
-        self.sent_id = False
+    _deltas: list[dict[str, Any]]
+    name: str
+    id: str
+    parts: list[str] = []
+    index: int | None = None
+    """Its place among the deltas, once the first has been sent."""
+    sent_id: bool = False
 
     def write(self, piece: str) -> None:
         self.parts.append(piece)
         if self.index is not None and piece:
-            self._message.deltas.append(arguments_delta(self.index, piece))
+            self._deltas.append(arguments_delta(self.index, piece))
 
 
 def arguments_delta(index: int | None, piece: str) -> dict[str, Any]:
@@ -90,10 +90,12 @@ class Message:
         """The drafts are whole."""
         for draft in self.drafts:
             if draft.index is None:
-                self._announce(draft, False)
-            elif not draft.sent_id:
-                self.deltas.append({"tool_calls": [{"index": draft.index, "id": self._identify(draft)}]})
-            self.calls.append(self._call(draft))
+                call = self._announce(draft, False)
+            else:
+                if not draft.sent_id:
+                    self.deltas.append({"tool_calls": [{"index": draft.index, "id": self._identify(draft)}]})
+                call = self._call(draft)
+            self.calls.append(call)
         self.drafts.clear()
 
     def reject(self, raw: str, error: str) -> None:
@@ -115,15 +117,17 @@ class Message:
             message["invalid_tool_calls"] = list(self.invalid)
         return message
 
-    def _announce(self, draft: Draft, without_id: bool) -> None:
+    def _announce(self, draft: Draft, without_id: bool) -> dict[str, Any]:
         draft.index = self.announced
         self.announced += 1
         if not without_id:
             self._identify(draft)
-        call = {"index": draft.index, **self._call(draft)}
+        call = self._call(draft)
+        delta = {"index": draft.index, **call, "function": call["function"].copy()}
         if without_id:
-            del call["id"]
-        self.deltas.append({"tool_calls": [call]})
+            del delta["id"]
+        self.deltas.append({"tool_calls": [delta]})
+        return call
 
     def _identify(self, draft: Draft) -> str:
         if not draft.sent_id:

@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Container
 
+from msgspec import Struct
+
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
 from chatcodec.parsing.message import Draft, Message
 from chatcodec.parsing.syntax import CallSyntax, Shape
@@ -11,6 +13,7 @@ from chatcodec.parsing.values import LONGEST_WORD, SCALAR, Collector, ValueReade
 
 _SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]*)"').match
 _SIMPLE_KEY = re.compile(r'\s*"([^"\\\x00-\x1f]*)"\s*:\s*(?=\S)').match
+_NAME_FIRST = re.compile(r'\s*"(\w+)": ?"([\w.-]+)",').match
 _SCALAR_RUN = re.compile(rf"[\w.+-]{{0,{LONGEST_WORD}}}").match
 _USUAL_KEYS = ("type", "id")
 
@@ -19,32 +22,23 @@ class NotACall(Exception):
     """What began like a call with no marker is ordinary text."""
 
 
-class ObjectReader:
+class ObjectReader(Struct):
     """Reads one object into a draft. With `offered`, it is a call only if it names one of those and has arguments."""
 
-    def __init__(
-        self,
-        syntax: CallSyntax,
-        cursor: Cursor,
-        values: ValueReader,
-        message: Message,
-        draft: Draft,
-        offered: Container[str] | None,
-        shape: Shape,
-    ) -> None:
-        self._syntax = syntax
-        self._cursor = cursor
-        self._values = values
-        self._message = message
-        self._draft = draft
-        self._offered = offered
-        self._shape = shape
-        self._has_arguments = False
-        self._begun = False
+    _syntax: CallSyntax
+    _cursor: Cursor
+    _values: ValueReader
+    _message: Message
+    _draft: Draft
+    _offered: Container[str] | None
+    _shape: Shape
+    _has_arguments: bool = False
+    _begun: bool = False
 
     def read(self) -> Reading[None]:
         try:
-            yield from self._cursor.next_character()
+            if not self._cursor.text.startswith("{", self._cursor.at):
+                yield from self._cursor.next_character()
             yield from self._members(())
         except Broken:
             if self._offered is not None and not self._draft.name:
@@ -61,6 +55,10 @@ class ObjectReader:
     def _members(self, path: tuple[str, ...]) -> Reading[None]:
         cursor = self._cursor
         cursor.at += 1
+        usual = not path and _NAME_FIRST(cursor.text, cursor.at)
+        if usual and self._syntax.paths.get((usual[1],)) == "name":
+            self._name(usual[2])
+            cursor.at = usual.end()
         while True:
             if simple := _SIMPLE_KEY(cursor.text, cursor.at):
                 key, cursor.at = simple[1], simple.end()
@@ -71,7 +69,7 @@ class ObjectReader:
                 cursor.at += 1
                 yield from cursor.next_character()
             yield from self._member(path, key)
-            follower = yield from cursor.next_character()
+            follower = cursor.text[cursor.at : cursor.at + 1].strip() or (yield from cursor.next_character())
             if follower not in ",}":
                 raise Broken("the call's JSON object is not closed")
             cursor.at += 1
@@ -81,14 +79,17 @@ class ObjectReader:
     def _member(self, parent: tuple[str, ...], key: str) -> Reading[None]:
         syntax, draft, path = self._syntax, self._draft, (*parent, key)
         first = self._cursor.text[self._cursor.at]
-        if path not in syntax.paths and path not in syntax.branches and first == "{" and not draft.name:
+        if first == "{" and not draft.name and path not in syntax.paths and path not in syntax.branches:
             named = (*parent, "{name}")
             if named in syntax.paths or named in syntax.branches:
                 path = named
                 self._name(key)
         slot = syntax.paths.get(path)
         if slot == "args":
-            yield from self._arguments(first)
+            if self._has_arguments:
+                raise Broken("the call has arguments twice")
+            self._arguments_come()
+            yield from self._values.container(draft) if first == "{" else self._quoted_arguments(first)
         elif slot == "name":
             self._name((yield from self._string()))
         elif slot == "id" and first in "\"'":
@@ -116,18 +117,12 @@ class ObjectReader:
     def _begin(self) -> None:
         if not self._begun and self._draft.name and (self._has_arguments or self._offered is None):
             self._begun = True
-            self._message.begin(self._draft, self._shape.id_follows or "id" in self._syntax.paths.values())
+            self._message.begin(self._draft, self._shape.id_follows or self._syntax.has_id)
             if not self._message.partial_calls:
                 self._cursor.patience, self._cursor.closer = self._shape.patience, self._shape.closer
 
-    def _arguments(self, first: str) -> Reading[None]:
-        if self._has_arguments:
-            raise Broken("the call has arguments twice")
-        self._arguments_come()
-        if first == "{":
-            yield from self._values.container(self._draft)
-            return
-        # Some models copy OpenAI's wire format, where the arguments are a string of JSON.
+    def _quoted_arguments(self, first: str) -> Reading[None]:
+        """Some models copy OpenAI's wire format, where the arguments are a string of JSON."""
         value = yield from self._value(first)
         text = json.loads(value) if value[0] == '"' else value
         arguments = "{}" if text in ("", "null", "None") else literal(text, self._values.nesting)

@@ -8,7 +8,7 @@ import re
 from functools import partial
 
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
-from chatcodec.parsing.matching import MORE, NO, Matcher, exactly, odd_ones, skip_space
+from chatcodec.parsing.matching import MORE, NO, Matcher, exactly, skip_space
 from chatcodec.parsing.objects import scalar
 from chatcodec.parsing.schema import Schema, typed
 from chatcodec.parsing.syntax import PairSyntax
@@ -48,8 +48,8 @@ class PairReader:
         self._tail = tail
         self._last = last
         self._levels = levels
-        self._keys = schema.names("properties")
-        self._odd = odd_ones(self._keys)
+        self._keys = schema.keys
+        self._odd = schema.odd_keys
         self._seen: set[str] = set()
         self._shape = syntax.shapes[0]
         self._key = ""
@@ -122,7 +122,7 @@ class PairReader:
             beyond = beyond if unknown or head == NO else head
         if beyond < 0:
             return beyond
-        return NO if self._cursor.exact and self._cursor.is_spelled(start, beyond) else end
+        return NO if self._cursor.controls and self._cursor.exact and self._cursor.is_spelled(start, beyond) else end
 
     def _at_end(self, text: str, at: int) -> bool:
         return self._cursor.final and skip_space(text, at) == len(text)

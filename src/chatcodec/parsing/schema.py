@@ -6,9 +6,13 @@ This only tells types apart and never refuses a value, so a schema that makes no
 from typing import Any
 from urllib.parse import unquote
 
+from chatcodec.cache import Cache
 from chatcodec.formats.records import type_of
+from chatcodec.parsing.matching import odd_ones
 from chatcodec.parsing.values import literal
+from chatcodec.records import Tool
 
+_KEPT_LEVELS = 2
 _IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
 _INITIALS = {'"': "string", "t": "boolean", "f": "boolean", "n": "null", "[": "array", "{": "object"}
 _ALIASES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
@@ -17,10 +21,11 @@ _ALIASES = {"str": "string", "int": "integer", "float": "number", "bool": "boole
 class Schema:
     """All the subschemas that may describe one value, with `$ref`, `anyOf`, `oneOf` and `allOf` followed."""
 
-    __slots__ = ("_members", "_nodes", "_root", "types")
+    __slots__ = ("_depth", "_members", "_nodes", "_root", "keys", "odd_keys", "types")
 
-    def __init__(self, starts: list[Any], root: Any) -> None:
+    def __init__(self, starts: list[Any], root: Any, depth: int = 0) -> None:
         self._root = root
+        self._depth = depth
         self._nodes: list[dict[str, Any]] = []
         self._members: dict[str | int, Schema] = {}
         self.types: set[str] = set()
@@ -36,6 +41,8 @@ class Schema:
                 for keyword in ("anyOf", "oneOf", "allOf"):
                     if keyword in node:
                         starts += _listed(node[keyword])
+        self.keys = frozenset(self.names("properties"))
+        self.odd_keys = odd_ones(self.keys)
 
     def names(self, keyword: str) -> list[str]:
         """The keys under "properties" or "required"."""
@@ -44,10 +51,24 @@ class Schema:
 
     def member(self, key: str | int) -> "Schema":
         """The schema of an object's member, or of a list's item."""
-        if key not in self._members:
-            found = [_item(node, key) if isinstance(key, int) else _property(node, key) for node in self._nodes]
-            self._members[key] = Schema(found, self._root)
-        return self._members[key]
+        if member := self._members.get(key):
+            return member
+        found = [_item(node, key) if isinstance(key, int) else _property(node, key) for node in self._nodes]
+        member = Schema(found, self._root, self._depth + 1)
+        if key in self.keys and self._depth < _KEPT_LEVELS:  # A model's output must not make this grow for ever.
+            self._members[key] = member
+        return member
+
+
+_SCHEMAS: Cache[int, tuple[Tool, Schema]] = Cache(256)
+
+
+def schema_of(tool: Tool | None) -> Schema:
+    """Requests that repeat their tools share the records, and so share what has been worked out about them."""
+    if tool is None:
+        return Schema([], None)
+    known = _SCHEMAS.get(id(tool)) or _SCHEMAS.put(id(tool), (tool, Schema([tool.parameters], tool.parameters)))
+    return known[1]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -15,6 +15,7 @@ from chatcodec.errors import ParseError, RequestError
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.limits import DEFAULT_LIMITS, Limits
+from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import ARGUMENTS, EAGER, RAW_ARGUMENTS, Cursor, Wait
 from chatcodec.parsing.message import Message, arguments_delta
 from chatcodec.parsing.syntax import syntax_of
@@ -51,17 +52,18 @@ class Stream:
         format: Format,
         opening: Opening,
         tools: Mapping[str, Tool],
-        *,
-        partial_calls: bool = False,
         new_id: Callable[[str, int], str],
         vocabulary: Callable[[], Vocabulary],
+        partial_calls: bool = False,
         limits: Limits = DEFAULT_LIMITS,
     ) -> None:
         self._syntax = syntax_of(format, bool(tools))
-        self._cursor = Cursor(opening.written)
-        self._message = Message(tools, new_id, partial_calls)
-        self._cursor.prefilled = self._message.content.skip = len(opening.written)
-        self._turn = Turn(self._syntax, self._cursor, self._message, tools, min(limits.nesting, _DEEPEST))
+        self._cursor = cursor = Cursor(opening.written, len(opening.written))
+        self._message = message = Message(tools, new_id, partial_calls)
+        message.content.skip = cursor.prefilled
+        nesting = limits.nesting if limits.nesting < _DEEPEST else _DEEPEST
+        calls = CallReader(self._syntax.calls, cursor, message, tools, nesting) if self._syntax.calls else None
+        self._turn = Turn(self._syntax, cursor, message, calls)
         self._reader = self._turn.read(opening)
         self._vocabulary = vocabulary
         self._tokens: _Tokens | None = None

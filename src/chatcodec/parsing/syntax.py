@@ -141,8 +141,10 @@ class CallSyntax:
         self.stops = _literals(format.stops)
         tails = [shape.tail.lead.text for shape in self.shapes]
         self.pairs = PairSyntax(calls.pairs, tails) if calls.pairs else None
+        self.custom_quote = self.pairs.quote if self.pairs and not self.pairs.python_quotes else None
         self.paths = _with_synonyms(object_paths(calls.object) or {}) if calls.object else {}
         self.branches = {path[:length] for path in self.paths for length in range(1, len(path))}
+        self.has_id = "id" in self.paths.values()
         # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.
         closers = [*tails, *(shape.closer for shape in self.shapes)]
         self.call_closers = _literals(closer for closer in closers if not is_plain(closer))

@@ -3,7 +3,7 @@
 Only the framing next to a marker is removed from text. Output with no marker comes back exactly.
 """
 
-from collections.abc import Mapping
+from msgspec import Struct
 
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import markers_in
@@ -12,22 +12,23 @@ from chatcodec.parsing.cursor import EAGER, Cursor, Cut, Reading, Wait
 from chatcodec.parsing.matching import MORE, NO, exactly
 from chatcodec.parsing.message import Message, Text
 from chatcodec.parsing.syntax import Mark, Marks, Start, Syntax, Watch
-from chatcodec.records import Tool
+
+# Looking a member up on an Enum is slow, for as often as these are.
+_REASONING, _CONTENT, _CLOSE, _CALLS, _STOP = Mark
 
 
-class Turn:
+class Turn(Struct):
     """`read` gives the generator that parses the whole turn."""
 
-    def __init__(self, syntax: Syntax, cursor: Cursor, message: Message, tools: Mapping[str, Tool], nesting: int):
-        self._syntax = syntax
-        self._cursor = cursor
-        self._message = message
-        self._calls = CallReader(syntax.calls, cursor, message, tools, nesting) if syntax.calls else None
-        self._end = 0
-        """Where the literal that `_look` found ends."""
-        self._padding = ""
-        self._start: Start | None = None
-        self.ended = False
+    _syntax: Syntax
+    _cursor: Cursor
+    _message: Message
+    _calls: CallReader | None
+    _end: int = 0
+    """Where the literal that `_look` found ends."""
+    _padding: str = ""
+    _start: Start | None = None
+    ended: bool = False
 
     def read(self, opening: Opening) -> Reading[None]:
         syntax = self._syntax
@@ -40,16 +41,17 @@ class Turn:
             mark = yield from self._reasoning()
         else:
             mark = yield from self._prompted_reasoning()
-        while mark is not None and mark is not Mark.STOP:
-            if mark is Mark.REASONING:
-                yield from self._framing()
-                mark = yield from self._reasoning()
-            elif mark is Mark.CONTENT:
-                yield from self._framing()
-                mark = yield from self._content()
+        cursor = self._cursor
+        while mark is not None and mark is not _STOP:
+            if mark is _REASONING or mark is _CONTENT:
+                if not self._is_past_framing():
+                    yield from self._framing()
+                mark = yield from self._reasoning() if mark is _REASONING else self._content()
+            elif cursor.final and cursor.at == len(cursor.text):
+                break
             else:
-                mark = yield from self._between(syntax.after_call if mark is Mark.CALLS else syntax.between, True)
-        self.ended = mark is Mark.STOP or bool(self._calls and self._calls.stopped)
+                mark = yield from self._between(syntax.after_call if mark is _CALLS else syntax.between, True)
+        self.ended = mark is _STOP or bool(self._calls and self._calls.stopped)
 
     def _look(self, watch: Watch) -> Mark | int:
         """What is at the cursor: a mark, `NO` or `MORE`. At the end of the output, `MORE` is a literal cut short."""
@@ -58,46 +60,50 @@ class Turn:
         if text[at : at + 1] not in watch.initials and at < len(text) and "" not in watch.initials:
             return NO
         found = self._literal(watch.marks)
-        if isinstance(found, Mark) or (found == MORE and not cursor.final):
+        if type(found) is Mark or (found == MORE and not cursor.final):
             return found
         for start in watch.starts:
             assert self._calls
             end = self._calls.opens(start, text, at)
             if end >= 0:
                 self._start, self._end = start, end
-                return Mark.CALLS
+                return _CALLS
             if end == MORE and not cursor.final:
                 return MORE
             if end == MORE and not start.plain:
                 found = MORE
         stop = self._literal(watch.stops)
-        return stop if isinstance(stop, Mark) else min(found, stop)
+        return stop if isinstance(stop, Mark) or stop == MORE else found
 
     def _literal(self, marks: Marks) -> Mark | int:
         cursor = self._cursor
-        result = NO
+        text, at, result = cursor.text, cursor.at, NO
         for literal, mark in marks:
-            if mark is Mark.STOP and literal.starts_line and cursor.preceding(cursor.at) != "\n":
+            if not literal.atoms[0].startswith(text[at : at + len(literal.atoms[0])]):
                 continue
-            end = literal.match(cursor.text, cursor.at)
+            if literal.starts_line and mark is _STOP and cursor.preceding(at) != "\n":
+                continue
+            end = literal.match(text, at)
             if end == MORE and not cursor.final:
                 return MORE
             if end >= 0:
                 spelled = cursor.controls is not None and cursor.is_spelled(cursor.at, end)
-                if spelled and (mark is Mark.STOP or (mark is Mark.CLOSE and cursor.exact)):
+                if spelled and (mark is _STOP or (mark is _CLOSE and cursor.exact)):
                     continue
-                cursor.exact = not spelled or mark is Mark.CLOSE
+                cursor.exact = not spelled or mark is _CLOSE
                 self._end, self._padding = end, literal.padding
                 return mark
-            result = min(result, end)
+            if end == MORE:
+                result = MORE
         return result
 
-    def _decide(self, watch: Watch) -> Reading[Mark | None]:
-        """Wait until the text at the cursor is known to be a mark or not. The cursor stays."""
+    def _decide(self, watch: Watch, found: Mark | int) -> Reading[Mark | None]:
+        """Wait until the text at the cursor is known to be a mark or not, after a `_look` that `found` none."""
         cursor = self._cursor
-        while (found := self._look(watch)) == MORE and not cursor.final:
+        while found == MORE and not cursor.final:
             yield EAGER
-        if isinstance(found, Mark):
+            found = self._look(watch)
+        if type(found) is Mark:
             return found
         if found == MORE and markers_in(cursor.text[cursor.at :]):
             return self._cut_short(watch)
@@ -107,51 +113,71 @@ class Turn:
         """The output ends in a literal, past its first marker. That is no text: it is framing, or a cut call."""
         self._end = len(self._cursor.text)
         self._start = None
-        return Mark.CLOSE if self._literal(watch.marks) == MORE or not watch.starts else Mark.CALLS
+        return _CLOSE if self._literal(watch.marks) == MORE or not watch.starts else _CALLS
 
-    def _enter(self, mark: Mark) -> Reading[bool]:
-        """Pass the mark that was decided on, and for calls, read them. False if they prove to be text."""
+    def _enter(self, mark: Mark) -> bool:
+        """Pass the mark that was decided on, unless it starts calls, which must be read."""
         cursor = self._cursor
-        if mark is not Mark.CALLS:
+        if mark is not _CALLS:
             cursor.at = self._end
         elif self._start is None:
             self._message.reject(cursor.take(self._end), str(Cut()))
         else:
-            assert self._calls
-            if not (yield from self._calls.read(self._start, self._end)):
-                return False
-        self._message.content.skip = max(0, cursor.prefilled - cursor.position)
+            return False
+        if cursor.prefilled:
+            self._skip_prefilled()
         return True
 
-    def _space(self) -> Reading[str]:
-        cursor = self._cursor
-        parts = [cursor.skip_space()]
-        while cursor.at == len(cursor.text) and not cursor.final:
-            yield EAGER
-            parts.append(cursor.skip_space())
-        return "".join(parts)
+    def _read_calls(self) -> Reading[bool]:
+        """False if they prove to be text."""
+        assert self._calls
+        assert self._start
+        are_calls = yield from self._calls.read(self._start, self._end)
+        if are_calls and self._cursor.prefilled:
+            self._skip_prefilled()
+        return are_calls
+
+    def _skip_prefilled(self) -> None:
+        self._message.content.skip = max(0, self._cursor.prefilled - self._cursor.position)
 
     def _between(self, watch: Watch, framed: bool) -> Reading[Mark | None]:
         """Where any block may start. `framed` says that a marker came just before."""
         cursor, content = self._cursor, self._message.content
-        space = yield from self._space()
+        space = cursor.skip_space()
+        if cursor.at == len(cursor.text):
+            spaces = [space]
+            while cursor.at == len(cursor.text) and not cursor.final:
+                yield EAGER
+                spaces.append(cursor.skip_space())
+            space = "".join(spaces)
         if cursor.at == len(cursor.text):
             if not framed:
                 content.write(space, "")
             return None
-        mark = yield from self._decide(watch)
-        if mark and (yield from self._enter(mark)):
+        found = self._look(watch)
+        mark = found if type(found) is Mark else (yield from self._decide(watch, found))
+        if mark and (self._enter(mark) or (yield from self._read_calls())):
             return mark
         content.write(space[space.rfind("\n") + 1 :] if framed and not (content.parts or content.skip) else space)
         content.write(cursor.take(cursor.at + 1))
         return (yield from self._content())
+
+    def _is_past_framing(self) -> bool:
+        """`_framing`, where the opener has just its own whitespace after it."""
+        cursor = self._cursor
+        end = cursor.at + len(self._padding)
+        if cursor.text.startswith(self._padding, cursor.at) and cursor.text[end : end + 1].strip():
+            cursor.at = end
+            return True
+        return False
 
     def _framing(self) -> Reading[None]:
         """Pass the whitespace that belongs to the opener just read: its own, and any newlines."""
         cursor = self._cursor
         while (end := exactly(self._padding, cursor.text, cursor.at)) == MORE and not cursor.final:
             yield EAGER
-        cursor.at = max(cursor.at, end)
+        if end > cursor.at:
+            cursor.at = end
         while True:
             while cursor.text.startswith(("\n", "\r"), cursor.at):
                 cursor.at += 1
@@ -167,7 +193,8 @@ class Turn:
             if field and piece:
                 field.write(piece)
             if cursor.at < len(cursor.text):
-                if mark := (yield from self._decide(watch)):
+                found = self._look(watch)
+                if mark := found if type(found) is Mark else (yield from self._decide(watch, found)):
                     return mark
                 piece = cursor.take(cursor.at + 1)
                 if field:
@@ -182,10 +209,10 @@ class Turn:
     def _content(self) -> Reading[Mark | None]:
         cursor, content = self._cursor, self._message.content
         while mark := (yield from self._text(content, self._syntax.content)):
-            if mark is Mark.STOP:
+            if mark is _STOP:
                 content.held[:] = ["".join(content.held).removesuffix(self._syntax.format.before_stop)]
                 break
-            if (yield from self._enter(mark)):
+            if self._enter(mark) or (yield from self._read_calls()):
                 return mark
             content.write(cursor.take(cursor.at + 1))
         content.release()
@@ -195,7 +222,7 @@ class Turn:
         """The prompt opened the block, but a model may open it again, or go straight to its answer."""
         self._padding = ""
         yield from self._framing()
-        mark = yield from self._decide(self._syntax.openers)
+        mark = yield from self._decide(self._syntax.openers, self._look(self._syntax.openers))
         if mark:
             self._cursor.at = self._end
             return mark
@@ -204,15 +231,15 @@ class Turn:
     def _reasoning(self) -> Reading[Mark | None]:
         cursor, syntax, reasoning = self._cursor, self._syntax, self._message.reasoning
         mark = yield from self._text(reasoning, syntax.reasoning)
-        if mark is Mark.CALLS or mark is Mark.STOP:
+        if mark is _CALLS or mark is _STOP:
             # Reasoning may quote a call or a stop. It is one only if the reasoning never closes.
             since = cursor.position
             if not (yield from self._text(None, syntax.reasoning_end)):
                 cursor.rewind(since)
-                return Mark.CLOSE
+                return _CLOSE
             length = self._end - cursor.at
             reasoning.write(cursor.since(since))
-            mark, self._end = Mark.CLOSE, cursor.at + length
+            mark, self._end = _CLOSE, cursor.at + length
         if mark is None:
             reasoning.release()
         else:

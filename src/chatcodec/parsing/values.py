@@ -6,12 +6,12 @@ Valid JSON comes out character for character, so numbers stay exact, and what wa
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from json.encoder import encode_basestring
 from typing import Any, Protocol
 
 import msgspec
+from msgspec import Struct
 
 from chatcodec.parsing.cursor import ARGUMENTS, RAW_ARGUMENTS, Broken, Cursor, Reading, Wait
 from chatcodec.parsing.matching import MORE, NO, Matcher, Search, exactly, skip_space
@@ -35,7 +35,6 @@ _LEAVES_STRING = {
     for quote in _STRING_RUNS
 }
 """Gives None for a chunk that can go out as the inside of a JSON string as it is."""
-_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)").search
 _SHALLOW = 5
 
 
@@ -61,8 +60,10 @@ def _shallow_decoder() -> "msgspec.json.Decoder[Any]":
 def escaped(text: str) -> str:
     """Text as the inside of a JSON string."""
     if len(text) > 100:
-        with suppress(UnicodeError):  # msgspec is quicker, but refuses a lone surrogate.
+        try:
             return str(memoryview(msgspec.json.encode(text))[1:-1], "utf-8")
+        except UnicodeError:  # msgspec is quicker, but refuses a lone surrogate.
+            pass
     return encode_basestring(text)[1:-1]
 
 
@@ -103,17 +104,15 @@ class Delimiter:
         self.wake = self.search.wake(padding)
 
 
-class ValueReader:
+class ValueReader(Struct):
     """Reads values at a cursor. `quote` is a custom quote, if the syntax has one."""
 
-    __slots__ = ("_bytes", "_cursor", "_quote", "_rest", "_source", "nesting")
-
-    def __init__(self, cursor: Cursor, nesting: int, quote: tuple[str, Delimiter] | None = None) -> None:
-        self._cursor = cursor
-        self.nesting = nesting
-        self._quote = quote
-        self._source = self._rest = ""
-        self._bytes: bytes | memoryview = b""
+    _cursor: Cursor
+    nesting: int
+    _quote: tuple[str, Delimiter] | None = None
+    _source: str = ""
+    _rest: str = ""
+    _bytes: bytes | memoryview = b""
 
     def too_deep(self) -> Broken:
         return Broken(f"the arguments are nested more than {self.nesting} levels deep")
@@ -222,9 +221,10 @@ class ValueReader:
             _shallow_decoder().decode(self._bytes[at:])
         except msgspec.DecodeError as error:
             # msgspec cannot read a prefix, but tells how far it got: one past the first character that is left over.
-            if not (trailing := _TRAILING(str(error))):
+            _, is_trailing, place = error.args[0].partition("trailing characters (byte ")
+            if not is_trailing:
                 return False
-            end = at + int(trailing[1]) - 1
+            end = at + int(place[:-1]) - 1
         while rest[end - 1] in " \t\r\n":
             end -= 1
         cursor.at += end - at

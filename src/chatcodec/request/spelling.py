@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from hashlib import blake2b
-from secrets import token_bytes
+from os import urandom
 from string import ascii_letters, digits
 
 from chatcodec.jinja.spans import like
@@ -18,7 +18,7 @@ def new_id(dialect: Dialect, name: str, index: int) -> str:
     """An id that the template accepts, for the conversation's call number `index`."""
     if dialect.ids == "named":
         return f"functions.{name}:{index}"
-    letters = token_bytes(24).translate(_ALPHANUMERIC).decode()
+    letters = urandom(24).translate(_ALPHANUMERIC).decode()
     return letters[:9] if dialect.ids == "nine" else f"call_{letters}"
 
 

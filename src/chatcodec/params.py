@@ -204,8 +204,8 @@ class ChatParams:
 
     def _new_id(self, name: str, index: int) -> str:
         """Parsing an output again gives the same ids, which is how `extend` ties results to calls."""
-        made = new_id(self._rendered.profile.dialect, name, self._past_calls + index)
-        return self._call_ids.setdefault((name, index), made)
+        ids, dialect = self._call_ids, self._rendered.profile.dialect
+        return ids.get((name, index)) or ids.setdefault((name, index), new_id(dialect, name, self._past_calls + index))
 
     @cached_property
     def _call_ids(self) -> dict[tuple[str, int], str]:

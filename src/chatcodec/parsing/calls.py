@@ -228,7 +228,9 @@ class CallReader(Struct):
         try:
             if shape.body == "object":
                 offered = self._tools if plain and not draft.name else None
-                yield from ObjectReader(syntax, cursor, values, message, draft, offered, shape).read()
+                reader = ObjectReader(syntax, cursor, values, message, draft, offered, shape)
+                if not reader.takes_whole():
+                    yield from reader.read()
             else:
                 message.begin(draft, shape.id_follows)
                 yield from self._arguments(shape, draft, values)

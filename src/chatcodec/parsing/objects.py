@@ -13,7 +13,6 @@ from chatcodec.parsing.values import LONGEST_WORD, SCALAR, Collector, ValueReade
 
 _SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]*)"').match
 _SIMPLE_KEY = re.compile(r'\s*"([^"\\\x00-\x1f]*)"\s*:\s*(?=\S)').match
-_NAME_FIRST = re.compile(r'\s*"(\w+)": ?"([\w.-]+)",').match
 _SCALAR_RUN = re.compile(rf"[\w.+-]{{0,{LONGEST_WORD}}}").match
 _USUAL_KEYS = ("type", "id")
 
@@ -35,10 +34,23 @@ class ObjectReader(Struct):
     _has_arguments: bool = False
     _begun: bool = False
 
+    def takes_whole(self) -> bool:
+        """A shortcut for `read`, where all of the object is here and is spelled as the template spells it."""
+        cursor, draft = self._cursor, self._draft
+        head = self._syntax.object_head(cursor.text, cursor.at)
+        if not head or draft.name not in ("", head[1]) or (self._offered is not None and head[1] not in self._offered):
+            return False
+        end = self._values.end_of(head.end(), 0)
+        if end < 0 or not cursor.text.startswith(self._syntax.object_end, end):
+            return False
+        draft.name, cursor.at = head[1], end + len(self._syntax.object_end)
+        self._message.begin(draft, self._shape.id_follows)
+        draft.write(cursor.text[head.end() : end])
+        return True
+
     def read(self) -> Reading[None]:
         try:
-            if not self._cursor.text.startswith("{", self._cursor.at):
-                yield from self._cursor.next_character()
+            yield from self._cursor.next_character()
             yield from self._members(())
         except Broken:
             if self._offered is not None and not self._draft.name:
@@ -55,10 +67,6 @@ class ObjectReader(Struct):
     def _members(self, path: tuple[str, ...]) -> Reading[None]:
         cursor = self._cursor
         cursor.at += 1
-        usual = not path and _NAME_FIRST(cursor.text, cursor.at)
-        if usual and self._syntax.paths.get((usual[1],)) == "name":
-            self._name(usual[2])
-            cursor.at = usual.end()
         while True:
             if simple := _SIMPLE_KEY(cursor.text, cursor.at):
                 key, cursor.at = simple[1], simple.end()

@@ -144,6 +144,10 @@ class CallSyntax:
         self.custom_quote = self.pairs.quote if self.pairs and not self.pairs.python_quotes else None
         self.paths = _with_synonyms(object_paths(calls.object) or {}) if calls.object else {}
         self.branches = {path[:length] for path in self.paths for length in range(1, len(path))}
+        pieces = split(calls.object or "")
+        is_simple = pieces[1::2] == ["name", "args"]
+        usual = rf"\s*{re.escape(pieces[0])}([\w.-]+){re.escape(pieces[2])}(?=\{{)" if is_simple else "(?!)"
+        self.object_head, self.object_end = re.compile(usual).match, pieces[-1]
         self.has_id = "id" in self.paths.values()
         # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.
         closers = [*tails, *(shape.closer for shape in self.shapes)]

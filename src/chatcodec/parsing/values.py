@@ -111,7 +111,7 @@ class ValueReader(Struct):
     nesting: int
     _quote: tuple[str, Delimiter] | None = None
     _source: str = ""
-    _rest: str = ""
+    _first: int = 0
     _bytes: bytes | memoryview = b""
 
     def too_deep(self) -> Broken:
@@ -208,28 +208,32 @@ class ValueReader(Struct):
                 yield cursor.wait()
 
     def _whole(self, sink: Sink, depth: int) -> bool:
-        """A shortcut: take the list, object or string here at once, if it is all there and is plain JSON."""
-        cursor = self._cursor
+        """A shortcut: take the list, object or string here at once, if `end_of` knows it."""
+        end = self.end_of(self._cursor.at, depth)
+        if end >= 0:
+            sink.write(self._cursor.take(end))
+        return end >= 0
+
+    def end_of(self, at: int, depth: int) -> int:
+        """The end of the value that starts here, if it is all there and is plain, shallow JSON. Otherwise `NO`."""
+        text = self._cursor.text
         if self._quote or depth + _SHALLOW > self.nesting:
-            return False
-        if self._source is not cursor.text or len(cursor.text) - cursor.at > len(self._rest):
-            self._source, self._rest = cursor.text, cursor.text[cursor.at :]
-            self._bytes = memoryview(self._rest.encode("ascii", "replace"))  # A byte a character: positions carry over.
-        rest = self._rest
-        at, end = len(rest) - len(cursor.text) + cursor.at, len(rest)
+            return NO
+        if self._source is not text or at < self._first:
+            self._source, self._first = text, at
+            self._bytes = memoryview(text[at:].encode("ascii", "replace"))  # A byte a character: positions carry over.
+        end = len(text)
         try:
-            _shallow_decoder().decode(self._bytes[at:])
+            _shallow_decoder().decode(self._bytes[at - self._first :])
         except msgspec.DecodeError as error:
             # msgspec cannot read a prefix, but tells how far it got: one past the first character that is left over.
             _, is_trailing, place = error.args[0].partition("trailing characters (byte ")
             if not is_trailing:
-                return False
+                return NO
             end = at + int(place[:-1]) - 1
-        while rest[end - 1] in " \t\r\n":
+        while text[end - 1] in " \t\r\n":
             end -= 1
-        cursor.at += end - at
-        sink.write(rest[at:end])
-        return True
+        return end
 
     def _quote_end(self, text: str, at: int) -> int:
         assert self._quote

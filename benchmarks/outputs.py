@@ -4,6 +4,7 @@ import ctypes
 import json
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,19 @@ FIELDS = {
     "reasoning_content": {"open": "<think>", "close": "</think>", "content": "text"},
     "tool_calls": {"open": "<tool_call>", "close": "</tool_call>", "repeats": True, "content": "json"},
     "content": {"content": "text"},
+}
+
+
+PAIRS = {
+    "open_pattern": r"<tool_call>\s*<function=(?P<name>\w+)>",
+    "close": "</tool_call>",
+    "repeats": True,
+    "content": "xml-inline",
+    "content_args": {
+        "tag_pattern": r"<parameter=(?P<key>\w+)>\n(?P<value>.*?)\n</parameter>",
+        "value_parser": {"name": "json", "args": {"allow_non_json": True}},
+    },
+    "transform": {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}},
 }
 
 
@@ -44,8 +58,8 @@ def chunked(text):
     return [text[at : at + 4] for at in range(0, len(text), 4)]
 
 
-def their_stream(chunks):
-    parser = ResponseParser({"start_anchor": "assistant\n", "fields": FIELDS}, prefix="assistant\n")
+def their_stream(fields, chunks):
+    parser = ResponseParser({"start_anchor": "assistant\n", "fields": fields}, prefix="assistant\n")
     for chunk in chunks:
         parser.feed(chunk)
     assert parser.finalize()[0]["tool_calls"]
@@ -63,19 +77,21 @@ def our_stream(params, **options):
 
 
 def parsing():
-    """transformers always parses the tagged JSON form of the turn, for which it needs no regex."""
+    """transformers parses the same turn as tagged JSON or, for the families that write pairs, as keys in tags."""
     tagged = params_for("tagged_json")
+    peers = {False: (tagged.format, FIELDS), True: (params_for("key_in_tag").format, FIELDS | {"tool_calls": PAIRS})}
     for size in (2_000, 20_000):
-        texts = [output(tagged.format, size) for _ in range(15)]
-        their_chunk = cost(their_stream, map(chunked, texts)) / (len(texts[0]) / 4)
-        their_whole = cost(lambda text: their_stream([text]), texts) / len(texts[0])
         for family in families.FORMATS:
             params = params_for(family)
-            first, *texts = (output(params.format, size) for _ in range(16))
-            params.parse(first)
-            chunk = cost(our_stream(params), map(chunked, texts)) / (len(first) / 4)
-            row(f"Stream, {family}, {size // 2:,} chunks (per chunk)", chunk, transformers=their_chunk)
-            row(f"Parse, {family}, {size // 500} KB", cost(params.parse, texts), transformers=their_whole * len(first))
+            format, fields = peers[bool(params.format.calls.pairs)]
+            theirs, texts = partial(their_stream, fields), [output(format, size) for _ in range(21)]
+            their_chunk = cost(theirs, map(chunked, texts[:5])) / (len(texts[0]) / 4)
+            their_whole = cost(theirs, [[text] for text in texts]) / len(texts[0])
+            texts = [output(params.format, size) for _ in range(21)]
+            chunk = cost(our_stream(params), map(chunked, texts[:5])) / (len(texts[0]) / 4)
+            whole = cost(params.parse, texts)
+            row(f"Stream, {family}, {size // 2:,} chunks (each)", chunk, transformers=their_chunk)
+            row(f"Parse, {family}, {size // 500} KB", whole, transformers=their_whole * len(texts[0]))
     tokenizer = load_tokenizer(corpus.SMALL_MODEL)
     ids = [tokenizer.encode([PromptPart(output(tagged.format, 2_000), True)]) for _ in range(9)]
     row("Stream, token ids (per token)", cost(our_stream(tagged, tokenizer=tokenizer), ids) / len(ids[0]))
@@ -96,7 +112,7 @@ def grammars():
         return
     schemas = [{"anyOf": [tool["function"]["parameters"] | {"title": f"{n}"} for tool in tools(16)]} for n in range(9)]
     peer = cost(theirs, map(json.dumps, schemas))
-    row("`json_schema_to_gbnf`, 16 objects", cost(json_schema_to_gbnf, schemas), llama_cpp_python=peer)
+    row("`json_schema_to_gbnf`, 16 objects", cost(json_schema_to_gbnf, schemas), **{"llama-cpp-python": peer})
 
 
 def sampling():

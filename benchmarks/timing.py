@@ -41,5 +41,5 @@ def duration(seconds):
 
 def row(what, ours, note="", **peers):
     """Print our time, and how many times as long each peer took."""
-    ratios = ", ".join(f"{theirs / ours:.1f}x {peer.replace('_', ' ')}" for peer, theirs in peers.items())
+    ratios = ", ".join(f"{theirs / ours:.1f}x {peer}" for peer, theirs in peers.items())
     print(f"| {what} | {duration(ours)} | {'; '.join(filter(None, (ratios, note)))} |", flush=True)

@@ -87,7 +87,7 @@ class Literal:
 class Pattern:
     """Literals with short slots between them: names, ids, indexes and keys."""
 
-    __slots__ = ("ends_in_slot", "lead", "steps")
+    __slots__ = ("_as_written", "ends_in_slot", "lead", "steps")
 
     def __init__(self, pattern: str, spaced_keys: bool = True) -> None:
         pieces = split(pattern)
@@ -97,9 +97,21 @@ class Pattern:
             (slot, _slot_run(slot, before, after, spaced_keys), Literal(after))
             for before, slot, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False)
         ]
+        self._as_written = None
+        """A shortcut for text with the template's own whitespace."""
+        literals = (self.lead, *(literal for _, _, literal in self.steps))
+        if 0 < len(self.steps) == len(set(pieces[1::2])) and not any(literal.whole_word for literal in literals):
+            steps = (
+                rf"\s{{0,{REACH}}}+(?P<{s}>{run.pattern}+){re.escape(after.written)}" for s, run, after in self.steps
+            )
+            self._as_written = re.compile(rf"{re.escape(self.lead.written)}{''.join(steps)}(?!\Z)").match
 
     def match(self, text: str, at: int, slots: dict[str, str], odd: Sequence[str] = ()) -> int:
         """Fills `slots` as far as it gets. A slot that is filled already must hold the same text."""
+        if self._as_written and not (slots or odd) and (found := self._as_written(text, at)):
+            for slot, filling in found.groupdict().items():
+                slots[slot] = filling.rstrip()
+            return found.end()
         at = self.lead.match(text, at)
         for slot, run, literal in self.steps:
             if at < 0:
@@ -110,7 +122,7 @@ class Pattern:
             else:
                 at = _known(odd, text, start) if odd and slot in ("name", "key") else NO
                 if at == NO:
-                    found = run(text, start)
+                    found = run.match(text, start)
                     at = found.end() if found else MORE if start == len(text) else NO
                 if at >= 0:
                     slots[slot] = text[start:at].rstrip()
@@ -121,7 +133,7 @@ class Pattern:
         return at
 
 
-def _slot_run(slot: str, before: str, after: str, spaced_keys: bool) -> Callable[[str, int], re.Match[str] | None]:
+def _slot_run(slot: str, before: str, after: str, spaced_keys: bool) -> re.Pattern[str]:
     ends = after.strip()[:1]
     stop = "" if ends.isalnum() else re.escape(ends)
     if slot == "index":
@@ -133,7 +145,7 @@ def _slot_run(slot: str, before: str, after: str, spaced_keys: bool) -> Callable
     else:
         punctuation = ".-/:$" if slot == "key" else ".-/:"
         allowed = rf"[\w{re.escape(punctuation.replace(ends, '') if ends else punctuation)}]"
-    return re.compile(rf"{allowed}{{1,{REACH}}}").match
+    return re.compile(rf"{allowed}{{1,{REACH}}}")
 
 
 def _known(names: Sequence[str], text: str, at: int) -> int:

@@ -82,7 +82,7 @@ class LlamaCpp(Protocol):
             sampling["repeat_penalty"] = sampling.pop("repetition_penalty")
         if "logit_bias" in sampling:
             sampling["logit_bias"] = list(sampling["logit_bias"].items())
-        body = job.params.llama_server_body(add_bos=job.facts.add_bos)
+        body = job.params.llama_server_body(ids=job.prompt)
         return body | sampling | {"stop": [], "n_predict": job.max_tokens, "stream": True, "return_tokens": True}
 
     def read(self, data: bytes) -> Output:

@@ -104,9 +104,9 @@ def _has_anchor(pattern: str) -> bool:
 
 def _split_at_numerals(text: str, encode: PlainEncoder) -> list[int]:
     beyond_ascii = text.encode().translate(None, _ASCII).decode()
-    numerals = "".join(sorted(filter(_is_numeral, set(beyond_ascii))))
-    if not numerals:
+    if not any(map(_is_numeral, beyond_ascii)):
         return encode(text)
+    numerals = "".join(sorted(filter(_is_numeral, set(beyond_ascii))))
     return [token for stretch in re.split(f"([{numerals}])", text) for token in encode(stretch)]
 
 

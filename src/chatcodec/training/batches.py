@@ -1,12 +1,11 @@
 """`BatchEncoder`: rows in, samples out, a batch at a time. The `dataset` command and any scheduler run the same one."""
 
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate
-from struct import pack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -50,22 +49,35 @@ class Batch:
         rows = (dict(zip(_NAMES, (s.ids, list(s.mask()), s.labels()), strict=True)) for s in self.samples)
         return msgspec.json.Encoder().encode_lines(rows)
 
+    def to_buffers(self) -> "Buffers":
+        ids, ends = array("I"), array("I", [0])
+        for sample in self.samples:
+            ids.fromlist(sample.ids)
+            ends.append(len(ids))
+        return Buffers(ids, b"".join([sample.mask() for sample in self.samples]), ends)
+
+
+class Buffers(NamedTuple):
+    """A batch's samples end to end, which is the least to send from a worker."""
+
+    ids: "array[int]"
+    mask: bytes
+    ends: "array[int]"
+
     def to_arrow(self) -> Any:
-        """A table, built from three flat buffers."""
         import numpy
 
         arrow = import_arrow()
-        ids = numpy.frombuffer(b"".join([pack(f"{len(s.ids)}i", *s.ids) for s in self.samples]), numpy.int32)
-        mask = numpy.frombuffer(b"".join([sample.mask() for sample in self.samples]), numpy.int8)
-        offsets = numpy.array([0, *accumulate(len(sample.ids) for sample in self.samples)], numpy.int32)
+        ids, ends = numpy.frombuffer(self.ids, numpy.int32), numpy.frombuffer(self.ends, numpy.int32)
+        mask = numpy.frombuffer(self.mask, numpy.int8)
 
         def wrapped(values: Any) -> Any:
             # `pyarrow.array` would import pandas, which takes longer than thousands of rows do.
             kind = arrow.from_numpy_dtype(values.dtype)
             return arrow.Array.from_buffers(kind, len(values), [None, arrow.py_buffer(values)])
 
-        columns = (ids, mask, numpy.where(mask, ids, numpy.int32(IGNORED)))
-        lists = [arrow.ListArray.from_arrays(wrapped(offsets), wrapped(values)) for values in columns]
+        columns = (ids, mask, numpy.where(mask.view(numpy.bool_), ids, numpy.int32(IGNORED)))
+        lists = [arrow.ListArray.from_arrays(wrapped(ends), wrapped(values)) for values in columns]
         return arrow.Table.from_arrays(lists, names=_NAMES)
 
 
@@ -114,7 +126,7 @@ class BatchEncoder:
             raise RequestError(f"a batch must be an Arrow table or a dict of columns, not a {type(batch).__name__}")
         if encoded.faults and not self.skip_bad:
             raise RequestError("row {} of the batch: {}".format(*encoded.faults[0]))
-        table = encoded.to_arrow()
+        table = encoded.to_buffers().to_arrow()
         return table.to_pydict() if isinstance(batch, Mapping) else table
 
     def encode(self, rows: Iterable[tuple[int, Any]], decode: Callable[[Any], Any] | None = None) -> Batch:

@@ -23,7 +23,7 @@ from chatcodec.sources.files import decode_text, unreadable
 from chatcodec.training.batches import Batch, BatchEncoder, Tally, import_arrow
 from chatcodec.training.rows import COLUMNS, arrow_rows, unpad
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 19
 _IS_PARQUET = {".parquet": True, ".pq": True, ".jsonl": False, ".ndjson": False, ".json": False}
 
 
@@ -53,7 +53,7 @@ class _Job(NamedTuple):
             batch = self.encoder.encode(((n, line) for n, line in lines if not line.isspace()), _decode)
         else:
             batch = self.encoder.encode(enumerate(arrow_rows(chunk.rows), chunk.first))
-        output = batch.to_arrow() if self.to_parquet else batch.to_json_lines()
+        output = batch.to_buffers() if self.to_parquet else batch.to_json_lines()
         return output, Progress(chunk.share, batch.tally, batch.faults)
 
 
@@ -133,9 +133,10 @@ def _writer(target: Path, to_parquet: bool) -> Iterator[Callable[[Any], Any]]:
         with draft.open("wb") as file:
             if to_parquet:
                 # Parquet's dictionary packs ids into few bits, and compressing those gains nothing.
-                options = {"write_statistics": False, "compression": "none"}
-                with import_arrow().parquet.ParquetWriter(file, Batch().to_arrow().schema, **options) as parquet:
-                    yield lambda table: len(table) and parquet.write_table(table)
+                options = {"write_statistics": False, "compression": "none", "write_batch_size": 1 << 16}
+                schema = Batch().to_buffers().to_arrow().schema
+                with import_arrow().parquet.ParquetWriter(file, schema, **options) as parquet:
+                    yield lambda buffers: len(buffers.ids) and parquet.write_table(buffers.to_arrow())
             else:
                 yield file.write
         draft.replace(target)

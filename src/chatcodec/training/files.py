@@ -132,8 +132,9 @@ def _writer(target: Path, to_parquet: bool) -> Iterator[Callable[[Any], Any]]:
     try:
         with draft.open("wb") as file:
             if to_parquet:
-                # Parquet's dictionary packs ids into few bits, and compressing those gains nothing.
-                options = {"write_statistics": False, "compression": "none", "write_batch_size": 1 << 16}
+                # A dictionary would pack ids into a third of the bytes, but takes a tenth of the whole run to build.
+                options: dict[str, Any] = {"use_dictionary": ["assistant_masks.list.element"], "compression": "none"}
+                options |= {"write_statistics": False, "write_batch_size": 1 << 16}
                 schema = Batch().to_buffers().to_arrow().schema
                 with import_arrow().parquet.ParquetWriter(file, schema, **options) as parquet:
                     yield lambda buffers: len(buffers.ids) and parquet.write_table(buffers.to_arrow())

@@ -174,6 +174,10 @@ def test_reasoning(output, reasoning, content, calls):
         ({"enum": ["1", "2"]}, "1", "1"),
         ({}, "[1, {'a': None}]", [1, {"a": None}]),
         ({}, '"quoted"', '"quoted"'),
+        ({"enum": [0, "7"], "const": "7"}, "7", "7"),
+        ({"type": ["string", "integer"], "allOf": [{"$ref": "#/$defs/code"}]}, "7", "7"),
+        ({"type": ["string", "number"], "enum": ["7", "8"]}, "7", "7"),
+        ({"$ref": "#zip", "$defs": {"zip": {"$anchor": "zip", "type": "string"}}}, "7", "7"),
         ({"type": 5, "anyOf": 5, "$ref": 5}, "[1", "[1"),
     ],
 )

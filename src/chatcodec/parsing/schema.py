@@ -3,15 +3,17 @@
 This only tells types apart and never refuses a value, so a schema that makes no sense counts as no schema.
 """
 
+from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 from chatcodec.cache import Cache
 from chatcodec.formats.records import type_of
 from chatcodec.parsing.matching import odd_ones
 from chatcodec.parsing.values import literal
+from chatcodec.pointers import pointed_at
 from chatcodec.records import Tool
 
+_DEEPEST = 50
 _KEPT_LEVELS = 2
 _IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
 _INITIALS = {'"': "string", "t": "boolean", "f": "boolean", "n": "null", "[": "array", "{": "object"}
@@ -28,19 +30,17 @@ class Schema:
         self._depth = depth
         self._nodes: list[dict[str, Any]] = []
         self._members: dict[str | int, Schema] = {}
-        self.types: set[str] = set()
+        self.types: set[str] = set().union(*(_types(node, root, {}) for node in starts))
         """Empty if the schema does not say."""
         seen = set()
         for node in starts:
             if isinstance(node, dict) and id(node) not in seen:
                 seen.add(id(node))
                 self._nodes.append(node)
-                self.types.update(_stated(node))
                 if "$ref" in node:
-                    starts.append(_resolve(node["$ref"], root))
+                    starts.append(pointed_at(root, node["$ref"]))
                 for keyword in ("anyOf", "oneOf", "allOf"):
-                    if keyword in node:
-                        starts += _listed(node[keyword])
+                    starts += _members(node, keyword)
         self.keys = frozenset(self.names("properties"))
         self.odd_keys = odd_ones(self.keys)
 
@@ -75,26 +75,29 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _stated(node: dict[str, Any]) -> list[str]:
-    if "type" in node:
-        types = [_ALIASES.get(name, name) for name in _listed(node["type"]) if isinstance(name, str)]
-    elif "enum" in node or "const" in node:
-        values = _listed(node["enum"]) if "enum" in node else [node["const"]]
-        types = list(map(type_of, values))
-    else:
-        types = [implied for keyword, implied in _IMPLIED.items() if keyword in node]
-    return [*types, "null"] if types and node.get("nullable") is True else types
+def _members(node: Any, keyword: str) -> list[Any]:
+    return _listed(node[keyword]) if keyword in node else []
 
 
-def _resolve(reference: Any, root: Any) -> Any:
-    if not isinstance(reference, str) or not reference.startswith("#"):
-        return None
-    node = root
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(node, list):
-            node = {str(place): item for place, item in enumerate(node)}
-        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-    return node
+def _types(node: Any, root: Any, known: dict[int, set[str]], levels: int = _DEEPEST) -> set[str]:
+    """The types that every keyword of the schema allows. Empty if none of them says."""
+    if not isinstance(node, dict) or not levels:
+        return set()
+    if id(node) not in known:
+        known[id(node)] = set()  # What a cycle sees.
+        inner = partial(_types, root=root, known=known, levels=levels - 1)
+        stated = {_ALIASES.get(name, name) for name in _members(node, "type") if isinstance(name, str)}
+        demands = [
+            stated,
+            set(map(type_of, _members(node, "enum"))),
+            {type_of(node["const"])} if "const" in node else set(),
+        ]
+        demands += map(inner, [pointed_at(root, node.get("$ref")), *_members(node, "allOf")])
+        demands += (set().union(*map(inner, _members(node, keyword))) for keyword in ("anyOf", "oneOf"))
+        demands = [demand | {"integer"} if "number" in demand else demand for demand in demands if demand]
+        types = set.intersection(*demands) or demands[0] if demands else {_IMPLIED[k] for k in _IMPLIED.keys() & node}
+        known[id(node)] = types | {"null"} if types and node.get("nullable") is True else types
+    return known[id(node)]
 
 
 def _property(node: dict[str, Any], key: str) -> Any:

@@ -5,11 +5,11 @@ This changes only what the model is shown. The parser and the grammar get the ca
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from chatcodec.errors import LimitError
 from chatcodec.jinja.tojson import to_json
 from chatcodec.limits import Limits
+from chatcodec.pointers import pointed_at
 from chatcodec.request.dialect import Notes
 from chatcodec.request.samples import tool
 from chatcodec.request.typed import Json, plain
@@ -50,8 +50,8 @@ def _inline_references(function: Json, limits: Limits) -> None:
     while stack:
         schema, within = stack.pop()
         while isinstance(reference := schema.pop("$ref", None), str):
-            target = _pointed_at(original, reference)
-            if reference in within or target is None:  # A cycle is shown once, and then by name.
+            target = pointed_at(original, reference)
+            if reference in within or not isinstance(target, dict):  # A cycle is shown once, and then by name.
                 target = {"type": "object", "description": f"A {reference.rpartition('/')[2].strip('#') or 'repeat'}."}
             schema.update({key: plain(v) for key, v in target.items() if key not in (*schema, *_DEFINITIONS)})
             within += (reference,)
@@ -60,14 +60,6 @@ def _inline_references(function: Json, limits: Limits) -> None:
         budget -= len(children)
         if budget < 0 or len(within) > limits.nesting:
             raise LimitError(f"the $refs of the tool {function['name']!r} expand past Limits.schema_nodes or .nesting")
-
-
-def _pointed_at(root: Json, reference: str) -> Json | None:
-    target: Any = root if reference.startswith("#") else None
-    for step in unquote(reference).split("/")[1:]:
-        members = {str(n): each for n, each in enumerate(target)} if isinstance(target, list) else target
-        target = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
-    return target if isinstance(target, dict) else None
 
 
 def _describe(schema: Json, words: str) -> None:

@@ -169,7 +169,8 @@ def test_plans_agree_with_the_general_path(kind):
     for _ in range(60):
         texts = [vocabularies.untidy_text(rng) + rng.choice(["x", "x", "x", "\1", "<think>", "<"]) for _ in range(4)]
         fields = {"messages": [say(role, text) for role, text in zip(["user", "assistant"] * 2, texts, strict=True)]}
-        assert sampler.quick(fields)[:2] == sampler.whole(fields)[:2]
+        quick, whole = sampler.quick(fields), sampler.whole(fields)
+        assert (list(quick.ids), quick.trained) == (whole.ids, whole.trained)
 
 
 def test_the_batch_function_pickles_and_names_a_bad_row():

@@ -91,7 +91,12 @@ class CallReader(Struct):
                 self._odd = odd_ones(self._tools)
             end = shape.head.match(text, at, slots, self._odd or ())
             self._name = self._name or slots.get("name", "")
-            if end >= 0 and (shape.body == "object" or (shape.body and shape.head.ends_in_slot)):
+            is_plain_object = end >= 0 and shape.body == "object" and self._syntax.object_head(text, end)
+            if (
+                end >= 0
+                and not is_plain_object
+                and (shape.body == "object" or (shape.body and shape.head.ends_in_slot))
+            ):
                 body = self._body_starts(shape, text, skip_space(text, end))
                 end = end if body >= 0 else body
             if end >= 0:
@@ -131,8 +136,10 @@ class CallReader(Struct):
                     yield from self._call(start.plain)
                     if not together:
                         message.accept()
-                        since = cursor.position
-                    if not (may_go_on and (yield from self._goes_on(together))):
+                    if not may_go_on:
+                        break
+                    since = since if together else cursor.position
+                    if not (yield from self._goes_on(together)):
                         break
                 except Broken as fault:
                     yield from self._recover(since, fault)

@@ -63,22 +63,21 @@ def arguments_delta(index: int | None, piece: str) -> dict[str, Any]:
     return {"tool_calls": [{"index": index, "function": {ARGUMENTS: piece}}]}
 
 
-class Message:
+class Message(Struct):
     """Nothing that has gone into `deltas` is ever taken back."""
 
-    def __init__(self, tools: Container[str], new_id: Callable[[str, int], str], partial_calls: bool) -> None:
-        self.deltas: list[dict[str, Any]] = []
-        self.content = Text(CONTENT, self.deltas)
-        self.reasoning = Text(REASONING, self.deltas)
-        self.partial_calls = partial_calls
-        self.calls: list[dict[str, Any]] = []
-        self.invalid: list[dict[str, str]] = []
-        self.drafts: list[Draft] = []
-        """The calls that have begun and are not yet known to be whole."""
-        self.announced = 0
-        self._tools = tools
-        self._new_id = new_id
-        self._ids: set[str] = set()
+    deltas: list[dict[str, Any]]
+    content: Text
+    reasoning: Text
+    _tools: Container[str]
+    _new_id: Callable[[str, int], str]
+    partial_calls: bool
+    calls: list[dict[str, Any]] = []
+    invalid: list[dict[str, str]] = []
+    drafts: list[Draft] = []
+    """The calls that have begun and are not yet known to be whole."""
+    announced: int = 0
+    _ids: set[str] = set()
 
     def begin(self, draft: Draft, id_follows: bool = False) -> None:
         """The draft is a call, and its name is known."""

@@ -17,7 +17,7 @@ from chatcodec.formats.records import Format
 from chatcodec.limits import DEFAULT_LIMITS, Limits
 from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import ARGUMENTS, EAGER, RAW_ARGUMENTS, Cursor, Wait
-from chatcodec.parsing.message import Message, arguments_delta
+from chatcodec.parsing.message import CONTENT, REASONING, Message, Text, arguments_delta
 from chatcodec.parsing.syntax import syntax_of
 from chatcodec.parsing.turn import Turn
 from chatcodec.parsing.values import escaped
@@ -59,8 +59,9 @@ class Stream:
     ) -> None:
         self._syntax = syntax_of(format, bool(tools))
         self._cursor = cursor = Cursor(opening.written, len(opening.written))
-        self._message = message = Message(tools, new_id, partial_calls)
-        message.content.skip = cursor.prefilled
+        deltas: list[dict[str, Any]] = []
+        content, reasoning = Text(CONTENT, deltas, [], [], cursor.prefilled), Text(REASONING, deltas)
+        self._message = message = Message(deltas, content, reasoning, tools, new_id, partial_calls)
         nesting = limits.nesting if limits.nesting < _DEEPEST else _DEEPEST
         calls = CallReader(self._syntax.calls, cursor, message, tools, nesting) if self._syntax.calls else None
         self._turn = Turn(self._syntax, cursor, message, calls)

@@ -146,7 +146,7 @@ class CallSyntax:
         self.branches = {path[:length] for path in self.paths for length in range(1, len(path))}
         pieces = split(calls.object or "")
         is_simple = pieces[1::2] == ["name", "args"]
-        usual = rf"\s*{re.escape(pieces[0])}([\w.-]+){re.escape(pieces[2])}(?=\{{)" if is_simple else "(?!)"
+        usual = rf"\s?{re.escape(pieces[0])}([\w.-]+){re.escape(pieces[2])}(?=\{{)" if is_simple else "(?!)"
         self.object_head, self.object_end = re.compile(usual).match, pieces[-1]
         self.has_id = "id" in self.paths.values()
         # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.

@@ -79,7 +79,7 @@ class Turn(Struct):
         cursor = self._cursor
         text, at, result = cursor.text, cursor.at, NO
         for literal, mark in marks:
-            if not literal.atoms[0].startswith(text[at : at + len(literal.atoms[0])]):
+            if len(text) - at >= len(first := literal.atoms[0]) and not text.startswith(first, at):
                 continue
             if literal.starts_line and mark is _STOP and cursor.preceding(at) != "\n":
                 continue

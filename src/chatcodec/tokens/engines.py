@@ -3,7 +3,8 @@
 import os
 import re
 import string
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 
 import fastokens  # type: ignore[import-untyped]
@@ -49,7 +50,7 @@ class Engines:
             return exact
         may_pool = any(step["type"] == "Split" for step in pipeline.pre_tokenizers)
 
-        def encode(text: str) -> list[int]:
+        def encode(text: str) -> Sequence[int]:
             # The two libraries' patterns disagree on the case of the long s, and on whether U+180E is a space.
             if "\u017f" in text or "\u180e" in text:
                 return exact(text)
@@ -102,7 +103,7 @@ def _has_anchor(pattern: str) -> bool:
     return not {"^", "$"}.isdisjoint(_ESCAPE_OR_CLASS.sub("", pattern))
 
 
-def _split_at_numerals(text: str, encode: PlainEncoder) -> list[int]:
+def _split_at_numerals(text: str, encode: PlainEncoder) -> Sequence[int]:
     beyond_ascii = text.encode().translate(None, _ASCII).decode()
     if not any(map(_is_numeral, beyond_ascii)):
         return encode(text)
@@ -121,10 +122,10 @@ def _is_numeral(character: str) -> bool:
 def _fast_encoder(document: str) -> PlainEncoder | None:
     """Tokenizers that differ only in their control tokens share one engine."""
     try:
-        encode = fastokens.Tokenizer.from_json_str(document).encode
+        encode = fastokens.Tokenizer.from_json_str(document).encode_batch_flat
     except ValueError:
         return None
-    return lambda text: encode(text).ids
+    return lambda text: array("I", encode([text])[0])
 
 
 class _ExactEncoder:

@@ -8,6 +8,7 @@ import logging
 import os
 import re
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -154,7 +155,7 @@ class LlamaVocabulary:
         ids = self._tokenize(_GUARD + text)[self._guard_size :] if self._guard_size else self._tokenize(text)
         return self._without_controls(text, ids, self._encode_bare)
 
-    def _without_controls(self, text: str, ids: list[int], encode_first: PlainEncoder) -> list[int]:
+    def _without_controls(self, text: str, ids: list[int], encode_first: Callable[[str], list[int]]) -> list[int]:
         """llama.cpp matches user-defined tokens whatever it is told, so a text that has one is cut inside it."""
         texts, unknown = self._control_texts, self._api.LLAMA_TOKEN_ATTR_UNKNOWN
         # The unknown token is the vocabulary's honest answer to a character that it lacks.

@@ -4,6 +4,7 @@ A prompt is split at the template's control tokens, and each piece between them 
 ordinary text gets the tokenizer's own ids, and a piece that an earlier turn already had comes from a cache.
 """
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -187,7 +188,7 @@ class Tokenizer:
         return [(bisect_right(bounds, at) - 1, min(bisect_left(bounds, at), len(ids))) for at in accumulate(steps)]
 
 
-def _checked(encoder: PlainEncoder) -> PlainEncoder:
+def _checked(encoder: PlainEncoder) -> Callable[[str], list[int]]:
     def encode(piece: str) -> list[int]:
         if not piece.isascii():
             try:
@@ -197,7 +198,8 @@ def _checked(encoder: PlainEncoder) -> PlainEncoder:
                 raise RequestError(
                     f"the text {near} ends in a lone surrogate, which is not Unicode; remove it"
                 ) from None
-        return encoder(piece) if piece else []
+        ids = encoder(piece) if piece else ()
+        return ids.tolist() if isinstance(ids, array) else list(ids)
 
     return encode
 

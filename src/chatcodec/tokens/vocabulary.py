@@ -17,8 +17,11 @@ NO_PREFIX = 8
 """The piece takes no space before it, even where every piece otherwise does."""
 MID_TEXT = AFTER_TOKEN | JOINED_LEFT | NO_PREFIX
 
-PlainEncoder = Callable[[str], list[int]]
-"""Encodes a piece. No text yields a control id, save the unknown token for a character that the vocabulary lacks."""
+PlainEncoder = Callable[[str], Sequence[int]]
+"""Encodes a piece. No text yields a control id, save the unknown token for a character that the vocabulary lacks.
+
+The quickest ones give an `array("I")`, so that a data set's ids need never become Python integers.
+"""
 
 
 class Control(Struct, frozen=True, gc=False):

@@ -46,13 +46,13 @@ class Batch:
     """The number of each refused row, and the cause."""
 
     def to_json_lines(self) -> bytes:
-        rows = (dict(zip(_NAMES, (s.ids, list(s.mask()), s.labels()), strict=True)) for s in self.samples)
+        rows = (dict(zip(_NAMES, (list(s.ids), list(s.mask()), s.labels()), strict=True)) for s in self.samples)
         return msgspec.json.Encoder().encode_lines(rows)
 
     def to_buffers(self) -> "Buffers":
         ids, ends = array("I"), array("I", [0])
         for sample in self.samples:
-            ids.fromlist(sample.ids)
+            ids.extend(sample.ids)
             ends.append(len(ids))
         return Buffers(ids, b"".join([sample.mask() for sample in self.samples]), ends)
 

@@ -5,27 +5,28 @@ the turns are. A `Plan` keeps that, so that a row costs little more than the enc
 only if it gives the general path's result, and it declines any row in which the text could make a difference.
 """
 
+from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Container
+from collections.abc import Container
 from itertools import accumulate
 from typing import NamedTuple
 
 from chatcodec.jinja import spans
 from chatcodec.records import PromptPart
 from chatcodec.tokens import Tokenizer
-from chatcodec.tokens.vocabulary import AFTER_TOKEN, TEXT_START
+from chatcodec.tokens.vocabulary import AFTER_TOKEN, TEXT_START, PlainEncoder
 from chatcodec.training.landmarks import INPUT
 from chatcodec.training.turns import Span
 
 _CONTROL = "\1"
-_Cut = tuple[int, list[int]]
+_Cut = tuple[int, "array[int]"]
 """A piece, and the ids that it starts with up to the cut."""
 
 
 class Plan(NamedTuple):
     fragments: list[str]
     """The template's text at the even places, with `_CONTROL` for each control token. Input goes between."""
-    steps: list[tuple[Callable[[str], list[int]], list[int]]]
+    steps: list[tuple[PlainEncoder, "array[int]"]]
     """For each piece between control tokens, its encoder and the token after it."""
     trusted: list[int]
     """The pieces whose input could hold control tokens."""
@@ -49,7 +50,7 @@ class Planner:
         if not self._splitter.is_simple or text.count(INPUT) != len(holes) or _CONTROL in text:
             return None
         pieces, controls = self._splitter.split(spans.prompt_parts(shape))
-        tokens = [*([control.id] for control in controls), []]
+        tokens = [*(array("I", [control.id]) for control in controls), array("I")]
         steps, exposed, done = [], [], 0
         for place, (piece, token) in enumerate(zip(pieces, tokens, strict=True)):
             messages = holes[done : done + piece.count(INPUT)]
@@ -66,13 +67,13 @@ class Planner:
             head = text[starts[place] : at]
             if INPUT in head or len(head) > len(pieces[place]):
                 return None
-            return place, self._cached(AFTER_TOKEN if place else TEXT_START)[head]
+            return place, array("I", self._cached(AFTER_TOKEN if place else TEXT_START)[head])
 
         cuts = [(start, end, span.message) for span in turns if (start := cut(span.start)) and (end := cut(span.end))]
         fragments = [each for fragment in _CONTROL.join(pieces).split(INPUT) for each in (fragment, "")][:-1]
         return Plan(fragments, steps, exposed, cuts, lead) if len(cuts) == len(turns) else None
 
-    def run(self, plan: Plan, inputs: list[str]) -> tuple[list[int], list[Span]] | None:
+    def run(self, plan: Plan, inputs: list[str]) -> "tuple[array[int], list[Span]] | None":
         """The ids, and the tokens of each turn."""
         fragments = plan.fragments.copy()
         fragments[1::2] = inputs
@@ -83,10 +84,10 @@ class Planner:
             piece = pieces[place]
             if any(map(piece.__contains__, self._initials)) and self._splitter.split([PromptPart(piece, False)])[1]:
                 return None
-        ids, starts = plan.lead.copy(), []
+        ids, starts = array("I", plan.lead), []
         for piece, (encode, token) in zip(pieces, plan.steps, strict=True):
             starts.append(len(ids))
-            ids += encode(piece)
+            ids.extend(encode(piece))
             ids += token
         turns = []
         for (first, head), (last, tail), message in plan.turns:

@@ -61,7 +61,7 @@ class Encoded:
 class Sample(NamedTuple):
     """An `Encoded` in brief. The spans count tokens."""
 
-    ids: list[int]
+    ids: Sequence[int]
     trained: list[Span]
     others: list[Span]
     notes: Notes
@@ -136,7 +136,7 @@ class Sampler:
         for start, end, message in chain(sample.others, sample.trained):
             indices[start:end] = [message] * (end - start)
         mask = list(sample.mask())
-        return Encoded(sample.ids, mask, sample.labels(), indices, sample.notes.lines(), self.tokenizer)
+        return Encoded(list(sample.ids), mask, sample.labels(), indices, sample.notes.lines(), self.tokenizer)
 
     def whole(self, fields: Json) -> Sample:
         """The conversation as the template writes it, from one render."""
@@ -166,15 +166,16 @@ class Sampler:
         )
         known = self._shapes.get(key)
         inputs = [leaf for leaf in leaves if type(leaf) is not own]
-        if known and known.plan and (found := self._planner.run(known.plan, inputs)):
+        if known and known.plan and (planned := self._planner.run(known.plan, inputs)):
+            found: tuple[Sequence[int], list[Span]] = planned
             if known.closed is not None:
                 rendered.notes.add(_CLOSED, known.closed)
         else:
             view = self._view(rendered)
-            found = self._tokenize(view, view.turns.written)
+            found = general = self._tokenize(view, view.turns.written)
             if not known or (known.sightings < _TRIES and not known.plan):
                 # Most shapes of a varied data set come once, and are not worth a plan.
-                shape = self._shape(rendered, leaves, found, known.sightings + 1) if known else _Shape(1)
+                shape = self._shape(rendered, leaves, general, known.sightings + 1) if known else _Shape(1)
                 self._shapes.put(key, shape, sum(len(leaf) for leaf in leaves if type(leaf) is own) + 100 * len(key))
         ids, turns = found
         _note_losses(rendered, leaves, {span[2] for span in turns} | untrained)
@@ -190,7 +191,7 @@ class Sampler:
         repeated = indices_of(messages, ("system", "developer"))
         for lead in ([], expected[0][:1])[: 1 + self._add_bos] if not turns.text else ():
             plan = self._planner.plan(holes, turns.written, rendered.trusted, repeated, lead)
-            if plan and self._planner.run(plan, inputs) == expected:
+            if plan and (found := self._planner.run(plan, inputs)) and (list(found[0]), found[1]) == expected:
                 return _Shape(sightings, plan, closed)
         return _Shape(sightings)
 

@@ -4,8 +4,8 @@
 
 Each contender runs in a new process. "Work" leaves out imports and the loading of the tokenizer, and for
 `datasets.map` the conversion of the file to Arrow too. "Whole" is the life of the process. Memory is the peak of the
-summed proportional set sizes of a process and its workers. transformers makes only ids; chatcodec also makes masks
-and labels, and writes Parquet. All must make the same number of tokens.
+summed proportional set sizes of a process and its workers. Each makes ids, masks and labels, but for one that
+makes ids alone. All must make the same number of tokens.
 """
 
 import argparse
@@ -18,7 +18,6 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -66,7 +65,7 @@ def command(model, source, workers):
     return time.perf_counter() - start, tally.tokens
 
 
-def mapped(function, source, workers, format=None, batched=True):
+def mapped(function, source, workers, format=None):
     import datasets
     import pyarrow.compute
 
@@ -74,7 +73,7 @@ def mapped(function, source, workers, format=None, batched=True):
     with tempfile.TemporaryDirectory(dir=source.parent) as cache:
         rows = datasets.Dataset.from_json(str(source), cache_dir=cache).with_format(format)
         start = time.perf_counter()
-        done = rows.map(function, batched=batched, num_proc=workers, remove_columns=rows.column_names)
+        done = rows.map(function, batched=True, num_proc=workers, remove_columns=rows.column_names)
         seconds = time.perf_counter() - start
         return seconds, pyarrow.compute.sum(pyarrow.compute.list_value_length(done.data["input_ids"])).as_py()
 
@@ -83,7 +82,7 @@ def chatcodec_map(model, source, workers):
     return mapped(loaded(model), source, workers, "arrow")
 
 
-def transformers_map(model, source, workers, batched=True):
+def transformers_ids(model, source, workers):
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(model)
@@ -91,12 +90,35 @@ def transformers_map(model, source, workers, batched=True):
     def encode(batch):
         return {"input_ids": tokenizer.apply_chat_template(batch["messages"], return_dict=False)}
 
-    return mapped(encode, source, workers, batched=batched)
+    return mapped(encode, source, workers)
+
+
+def transformers_samples(model, source, workers):
+    """It gives masks only if the template is edited, so this marks up the turn of a ChatML template."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    turn = "message['content'] + '<|im_end|>'"
+    marked = f"'' }}}}{{% if message.role == 'assistant' %}}{{% generation %}}{{{{ {turn} }}}}{{% endgeneration %}}"
+    tokenizer.chat_template = tokenizer.chat_template.replace(
+        turn, f"{marked}{{% else %}}{{{{ {turn} }}}}{{% endif %}}{{{{ ''"
+    )
+
+    def encode(batch):
+        encoded = tokenizer.apply_chat_template(batch["messages"], return_assistant_tokens_mask=True)
+        ids, masks = encoded["input_ids"], encoded["assistant_masks"]
+        assert any(masks[0]), "the template has no turn to mark up"
+        labels = [
+            [token if on else -100 for token, on in zip(*row, strict=True)] for row in zip(ids, masks, strict=True)
+        ]
+        return {"input_ids": ids, "assistant_masks": masks, "labels": labels}
+
+    return mapped(encode, source, workers)
 
 
 CONTENDERS = {
-    "datasets.map, transformers, batched": transformers_map,
-    "datasets.map, transformers, row by row": partial(transformers_map, batched=False),
+    "datasets.map, transformers": transformers_samples,
+    "datasets.map, transformers, ids alone": transformers_ids,
     "chatcodec dataset": command,
     "datasets.map, BatchEncoder": chatcodec_map,
 }

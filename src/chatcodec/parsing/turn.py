@@ -159,8 +159,7 @@ class Turn(Struct):
         if mark and (self._enter(mark) or (yield from self._read_calls())):
             return mark
         content.write(space[space.rfind("\n") + 1 :] if framed and not (content.parts or content.skip) else space)
-        content.write(cursor.take(cursor.at + 1))
-        return (yield from self._content())
+        return (yield from self._content(1))
 
     def _is_past_framing(self) -> bool:
         """`_framing`, where the opener has just its own whitespace after it."""
@@ -185,20 +184,22 @@ class Turn(Struct):
                 return
             yield EAGER
 
-    def _text(self, field: Text | None, watch: Watch) -> Reading[Mark | None]:
-        """Send text up to the next mark, and leave the cursor there. With no field, only pass over it."""
+    def _text(self, field: Text | None, watch: Watch, known: int = 0) -> Reading[Mark | None]:
+        """Send text up to the next mark, and leave the cursor there. With no field, only pass over it.
+
+        The first `known` characters start no mark.
+        """
         cursor = self._cursor
         while True:
-            piece = cursor.take(watch.search.find(cursor.text, cursor.at))
+            piece = cursor.take(watch.search.find(cursor.text, cursor.at + known))
+            known = 0
             if field and piece:
                 field.write(piece)
             if cursor.at < len(cursor.text):
                 found = self._look(watch)
                 if mark := found if type(found) is Mark else (yield from self._decide(watch, found)):
                     return mark
-                piece = cursor.take(cursor.at + 1)
-                if field:
-                    field.write(piece)
+                known = 1
             elif cursor.final:
                 return None
             elif field is None:
@@ -206,15 +207,15 @@ class Turn(Struct):
             else:
                 yield EAGER if field.held or field.skip else Wait(watch.wake, field.field, field.parts)
 
-    def _content(self) -> Reading[Mark | None]:
+    def _content(self, known: int = 0) -> Reading[Mark | None]:
         cursor, content = self._cursor, self._message.content
-        while mark := (yield from self._text(content, self._syntax.content)):
+        while mark := (yield from self._text(content, self._syntax.content, known)):
             if mark is _STOP:
                 content.held[:] = ["".join(content.held).removesuffix(self._syntax.format.before_stop)]
                 break
             if self._enter(mark) or (yield from self._read_calls()):
                 return mark
-            content.write(cursor.take(cursor.at + 1))
+            known = 1
         content.release()
         return mark
 

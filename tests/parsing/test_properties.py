@@ -84,6 +84,17 @@ def test_confusing_text_parses_alike_in_any_chunks_and_is_not_lost(format):
 
 
 @families
+def test_a_slightly_damaged_call_parses_alike_whole_and_by_the_character(format):
+    rng, pieces = random.Random(0), fragments(format)
+    for _ in range(60):
+        values = ["".join(rng.choices(pieces, k=rng.randint(0, 2))), *RICH.values(), None]
+        arguments = {key: rng.choice(values) for key in rng.sample([*RICH, "other"], rng.randint(0, 3))}
+        output = written(format, [("save", arguments)] * rng.randint(1, 2))
+        at = rng.randrange(len(output))
+        check_chunking(format, list(output[:at] + rng.choice(["", *pieces]) + output[at + rng.choice([0, 1]) :]))
+
+
+@families
 def test_text_with_no_marker_comes_back_exactly(format):
     for text in ("\n\n  a < b, [1] {x} <\n\n", " ", '{"a": 1} is JSON', "save", "[save]", "x\r\n"):
         assert every_way(format, text)["content"] == text

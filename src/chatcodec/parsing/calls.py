@@ -91,7 +91,7 @@ class CallReader(Struct):
                 self._odd = odd_ones(self._tools)
             end = shape.head.match(text, at, slots, self._odd or ())
             self._name = self._name or slots.get("name", "")
-            is_plain_object = end >= 0 and shape.body == "object" and self._syntax.object_head(text, end)
+            is_plain_object = end >= 0 and shape.body == "object" and self._syntax.object_head.match(text, end)
             if (
                 end >= 0
                 and not is_plain_object
@@ -127,11 +127,13 @@ class CallReader(Struct):
         # With no marker around them, calls are known to be calls only when their section closes.
         together = start.plain and bool(self._closers)
         may_go_on = self._sectioned or self._syntax.plain_separator  # Otherwise the turn finds the next call itself.
-        since, first = origin, True
+        text, at, _ = self._matched
+        may_be_empty = self._sectioned and not start.plain and (text is not cursor.text or at != inside)
+        since = origin
         try:
             while True:
                 try:
-                    if first and self._sectioned and not start.plain and not (yield from self._goes_on(True)):
+                    if may_be_empty and not (yield from self._goes_on(True)):
                         break
                     yield from self._call(start.plain)
                     if not together:
@@ -146,7 +148,7 @@ class CallReader(Struct):
                     since = cursor.position
                     if isinstance(fault, Cut) or not (yield from self._resumes()):
                         break
-                first = False
+                may_be_empty = False
         except NotACall:
             if message.drafts:
                 yield from self._recover(since, Broken("the list of calls holds something that is no call"))
@@ -268,7 +270,9 @@ class CallReader(Struct):
             slots = self._slots
             tail = partial(self._ends_pairs, shape, slots) if shape.tail.lead.text else None
             last = partial(self._ends_output, shape, slots) if tail and not shape.weak_tail else None
-            yield from PairReader(pairs, cursor, values, schema, tail, last, self._nesting).read(draft)
+            reader = PairReader(pairs, cursor, values, schema, tail, last, self._nesting)
+            if not reader.takes_whole(draft):
+                yield from reader.read(draft)
         elif (yield from cursor.next_character()) == "{":
             yield from values.container(draft)
         else:

@@ -20,7 +20,8 @@ Wake = Callable[[str], object]
 
 _LONG = 200
 _WINDOW = 1 << 15  # Bounds the cost of looking for an initial that the text does not have.
-_SPACE = re.compile(rf"\s{{0,{REACH}}}").match
+SPACE = rf"\s{{0,{REACH}}}+"
+_SPACE = re.compile(SPACE).match
 _ODD = re.compile(r"[^\w.-]").search
 
 
@@ -87,7 +88,7 @@ class Literal:
 class Pattern:
     """Literals with short slots between them: names, ids, indexes and keys."""
 
-    __slots__ = ("_as_written", "ends_in_slot", "lead", "steps")
+    __slots__ = ("_as_written", "_slots", "ends_in_slot", "lead", "regex", "steps")
 
     def __init__(self, pattern: str, spaced_keys: bool = True) -> None:
         pieces = split(pattern)
@@ -97,20 +98,20 @@ class Pattern:
             (slot, _slot_run(slot, before, after, spaced_keys), Literal(after))
             for before, slot, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False)
         ]
-        self._as_written = None
-        """A shortcut for text with the template's own whitespace."""
+        self._slots = list(enumerate(pieces[1::2], 1))
+        self.regex = ""
+        """A shortcut for text with the template's own whitespace. It has a group for each slot."""
         literals = (self.lead, *(literal for _, _, literal in self.steps))
         if 0 < len(self.steps) == len(set(pieces[1::2])) and not any(literal.whole_word for literal in literals):
-            steps = (
-                rf"\s{{0,{REACH}}}+(?P<{s}>{run.pattern}+){re.escape(after.written)}" for s, run, after in self.steps
-            )
-            self._as_written = re.compile(rf"{re.escape(self.lead.written)}{''.join(steps)}(?!\Z)").match
+            steps = (f"{SPACE}({run.pattern}+){re.escape(after.written)}" for _, run, after in self.steps)
+            self.regex = rf"{re.escape(self.lead.written)}{''.join(steps)}(?!\Z)"
+        self._as_written = re.compile(self.regex).match if self.regex else None
 
     def match(self, text: str, at: int, slots: dict[str, str], odd: Sequence[str] = ()) -> int:
         """Fills `slots` as far as it gets. A slot that is filled already must hold the same text."""
         if self._as_written and not (slots or odd) and (found := self._as_written(text, at)):
-            for slot, filling in found.groupdict().items():
-                slots[slot] = filling.rstrip()
+            for group, slot in self._slots:
+                slots[slot] = found[group].rstrip()
             return found.end()
         at = self.lead.match(text, at)
         for slot, run, literal in self.steps:

@@ -37,13 +37,17 @@ class ObjectReader(Struct):
     def takes_whole(self) -> bool:
         """A shortcut for `read`, where all of the object is here and is spelled as the template spells it."""
         cursor, draft = self._cursor, self._draft
-        head = self._syntax.object_head(cursor.text, cursor.at)
-        if not head or draft.name not in ("", head[1]) or (self._offered is not None and head[1] not in self._offered):
+        head = self._syntax.object_head.match(cursor.text, cursor.at)
+        name = head["name"] if head else ""
+        if not head or draft.name not in ("", name) or (self._offered is not None and name not in self._offered):
             return False
         end = self._values.end_of(head.end(), 0)
-        if end < 0 or not cursor.text.startswith(self._syntax.object_end, end):
+        rest = self._syntax.object_end.match(cursor.text, end) if end >= 0 else None
+        if not rest:
             return False
-        draft.name, cursor.at = head[1], end + len(self._syntax.object_end)
+        if self._syntax.has_id and not draft.id:
+            draft.id = (rest if rest.lastgroup else head)["id"]
+        draft.name, cursor.at = name, rest.end()
         self._message.begin(draft, self._shape.id_follows)
         draft.write(cursor.text[head.end() : end])
         return True

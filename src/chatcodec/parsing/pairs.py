@@ -11,8 +11,8 @@ from chatcodec.parsing.cursor import Broken, Cursor, Reading
 from chatcodec.parsing.matching import MORE, NO, Matcher, exactly, skip_space
 from chatcodec.parsing.objects import scalar
 from chatcodec.parsing.schema import Schema, typed
-from chatcodec.parsing.syntax import PairSyntax
-from chatcodec.parsing.values import WORDS, Collector, Sink, ValueReader, quoted
+from chatcodec.parsing.syntax import PairShape, PairSyntax
+from chatcodec.parsing.values import LONGEST_WORD, SCALAR, WORDS, Collector, Sink, ValueReader, quoted
 
 _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#34;": '"', "&apos;": "'", "&#39;": "'"}
 _ENTITY = re.compile("|".join(_ENTITIES))
@@ -55,6 +55,49 @@ class PairReader:
         self._key = ""
         self._found = (self._shape, "")
 
+    def takes_whole(self, sink: Sink) -> bool:
+        """A shortcut for `read`, where the pairs and the tail are here, and are spelled as the template spells them."""
+        cursor, shapes = self._cursor, self._syntax.shapes
+        if self._odd or cursor.controls or not self._tail:
+            return False
+        text, at, members = cursor.text, cursor.at, []
+        heads, later_heads = self._syntax.usual_heads
+        while head := heads.match(text, at):
+            group = head.lastindex or 0
+            shape, key, heads = shapes[group - 1], head[group].rstrip(), later_heads
+            closer, key = shape.written_closer.replace("{key}", key), self._plain_key(key)
+            value, end = self._usual_value(shape, key, text, head.end())
+            if not value or not text.startswith(closer, end):
+                return False
+            members.append(f"{quoted(key)}: {value}")
+            at = end + len(closer)
+        if self._tail(text, at) < 0:
+            return False
+        cursor.at = at
+        sink.write(f"{{{', '.join(members)}}}")
+        return True
+
+    def _usual_value(self, shape: PairShape, key: str, text: str, at: int) -> tuple[str | None, int]:
+        """The value's JSON and its end, if it ends at the first place where it can."""
+        quote = self._record.quote
+        if not quote:
+            types = shape.types or self._schema.member(key).types
+            end = shape.delimiter.search.find(text, at) - len(shape.delimiter.padding)
+            if end < at or self._may_nest(types):
+                return None, NO
+            value = text[at:end] if self._record.escape == "none" else self._plain_value(text[at:end])
+            return quoted(value) if types == _STRING else self._typed(value, types), end
+        if text.startswith(quote, at) and not self._syntax.backslashed:
+            end = text.find(quote, at + len(quote))
+            return quoted(text[at + len(quote) : end]) if end >= 0 else None, end + len(quote)
+        if word := SCALAR.match(text, at, at + LONGEST_WORD):
+            return WORDS.get(word[0], word[0]), word.end()
+        end = self._values.end_of(at, 1) if text.startswith(("{", "[", '"'), at) else NO
+        return text[at:end] if end >= 0 else None, end
+
+    def _may_nest(self, types: set[str]) -> bool:
+        return self._record.notation == "tags" and (not types or "array" in types or "object" in types)
+
     def read(self, sink: Sink, as_list: bool = False) -> Reading[None]:
         cursor = self._cursor
         sink.write("[" if as_list else "{")
@@ -75,7 +118,8 @@ class PairReader:
         sink.write("]" if as_list else "}")
 
     def _plain_key(self, key: str) -> str:
-        key = key.removeprefix(self._record.quote).removesuffix(self._record.quote)
+        if quote := self._record.quote:
+            key = key.removeprefix(quote).removesuffix(quote)
         return _unescaped(key) if self._record.escaped_keys else key
 
     def _step(self, text: str, at: int) -> int:
@@ -154,7 +198,7 @@ class PairReader:
             cursor.at = max(cursor.at, padded)
         if record.quote:
             yield from self._literal(sink, types)
-        elif record.notation == "tags" and (not types or "array" in types or "object" in types):
+        elif self._may_nest(types):
             yield from self._nested(sink, schema, types)
         else:
             yield from self._raw(sink, types)
@@ -206,7 +250,7 @@ class PairReader:
         record, values = self._record, self._values
         retype = record.quoting == "all" and bool(types) and types != _STRING
         target = Collector() if retype or record.escape == "xml" else sink
-        if inside < 0 or (record.escape == "backslash" and self._syntax.python_quotes):
+        if inside < 0 or self._syntax.backslashed:
             yield from values.string(target)
             yield from self._close()
         else:

@@ -19,7 +19,7 @@ from chatcodec.formats.records import (
     split,
 )
 from chatcodec.parsing.cursor import EAGER, Wait
-from chatcodec.parsing.matching import Literal, Pattern, Search, Wake
+from chatcodec.parsing.matching import SPACE, Literal, Pattern, Search, Wake
 from chatcodec.parsing.values import Delimiter
 
 _SYNONYMS = ("arguments", "parameters")
@@ -91,6 +91,7 @@ class PairShape:
         head, _, closer = pattern.partition("{value}")
         self.head = Pattern(head, spaced_keys=pairs.notation == "bare")
         self.closer = Pattern(closer)
+        self.written_closer = closer
         self.delimited = bool(closer.strip())
         self.padding = head[len(head.rstrip()) :]
         stated = {kind for kind in JSON_TYPES if pairs.pattern(kind) == pattern}
@@ -115,6 +116,21 @@ class PairSyntax:
         self.needs_separator = bool(pairs.separator.strip())
         self.quote = (pairs.quote, Delimiter([pairs.quote])) if pairs.quote else None
         self.python_quotes = pairs.quote in ("'", '"')
+        self.backslashed = self.python_quotes and pairs.escape == "backslash"
+        self._tails = tails
+
+    @cached_property
+    def usual_heads(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """The head of the first pair, and of a later one, as the template spells them. Group n is shape n's key."""
+        pairs, shapes = self.record, self.shapes
+        is_exact = pairs.quoting == "strings" and pairs.escape != "xml"
+        is_usual = is_exact if pairs.quote else all(shape.delimited for shape in shapes)
+        is_usual = is_usual and all(shape.head.regex and len(shape.head.steps) == 1 for shape in shapes)
+        no_tail = "".join(f"(?!{SPACE}{re.escape(atom)})" for atom in _first_atoms(self._tails))
+        heads = "|".join(shape.head.regex + re.escape(shape.padding) for shape in shapes) if is_usual else "(?!)"
+        return re.compile(f"{no_tail}{SPACE}(?:{heads})"), re.compile(
+            f"{no_tail}{re.escape(pairs.separator)}(?:{heads})"
+        )
 
 
 class CallSyntax:
@@ -144,10 +160,7 @@ class CallSyntax:
         self.custom_quote = self.pairs.quote if self.pairs and not self.pairs.python_quotes else None
         self.paths = _with_synonyms(object_paths(calls.object) or {}) if calls.object else {}
         self.branches = {path[:length] for path in self.paths for length in range(1, len(path))}
-        pieces = split(calls.object or "")
-        is_simple = pieces[1::2] == ["name", "args"]
-        usual = rf"\s?{re.escape(pieces[0])}([\w.-]+){re.escape(pieces[2])}(?=\{{)" if is_simple else "(?!)"
-        self.object_head, self.object_end = re.compile(usual).match, pieces[-1]
+        self.object_head, self.object_end = _usual_object(calls.object or "")
         self.has_id = "id" in self.paths.values()
         # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.
         closers = [*tails, *(shape.closer for shape in self.shapes)]
@@ -159,6 +172,16 @@ class CallSyntax:
     @cached_property
     def recovery(self) -> Search:
         return Search(literal.atoms[0] for literal in (*self.call_closers, *self.landmarks))
+
+
+def _usual_object(pattern: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """An object as the template spells it, before and after its arguments. Each slot is a group."""
+    pieces = split(pattern)
+    if sorted(pieces[1::2]) not in (["args", "name"], ["args", "id", "name"]) or "{name}" in pattern.split("{args}")[1]:
+        return re.compile("(?!)"), re.compile("(?!)")
+    parts = [rf"(?P<{piece}>[\w.-]+)" if n % 2 else re.escape(piece) for n, piece in enumerate(pieces)]
+    middle = pieces.index("args")
+    return re.compile(rf"\s?{''.join(parts[:middle])}(?=\{{)"), re.compile("".join(parts[middle + 1 :]))
 
 
 def _with_synonyms(paths: dict[tuple[str, ...], str]) -> dict[tuple[str, ...], str]:

@@ -208,7 +208,7 @@ class Turn(Struct):
                 yield EAGER if field.held or field.skip else Wait(watch.wake, field.field, field.parts)
 
     def _content(self, known: int = 0) -> Reading[Mark | None]:
-        cursor, content = self._cursor, self._message.content
+        content = self._message.content
         while mark := (yield from self._text(content, self._syntax.content, known)):
             if mark is _STOP:
                 content.held[:] = ["".join(content.held).removesuffix(self._syntax.format.before_stop)]

@@ -59,16 +59,16 @@ def _shallow_decoder() -> "msgspec.json.Decoder[Any]":
 
 def escaped(text: str) -> str:
     """Text as the inside of a JSON string."""
-    if len(text) > 100:
-        try:
-            return str(memoryview(msgspec.json.encode(text))[1:-1], "utf-8")
-        except UnicodeError:  # msgspec is quicker, but refuses a lone surrogate.
-            pass
-    return encode_basestring(text)[1:-1]
+    return quoted(text)[1:-1]
 
 
 def quoted(text: str) -> str:
-    return f'"{escaped(text)}"'
+    if len(text) > 100:
+        try:
+            return msgspec.json.encode(text).decode()
+        except UnicodeError:  # msgspec is quicker, but refuses a lone surrogate.
+            pass
+    return encode_basestring(text)
 
 
 class Sink(Protocol):

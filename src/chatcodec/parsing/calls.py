@@ -254,6 +254,8 @@ class CallReader(Struct):
 
     def _tail(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
         self._slots = dict(slots)
+        if self._syntax.trailing_comma and text.startswith(",", at):
+            at += 1
         end = shape.tail.match(text, at, self._slots)
         return len(text) if end == MORE and shape.tail.ends_in_slot and self._cursor.final else end
 
@@ -275,6 +277,8 @@ class CallReader(Struct):
                 yield from reader.read(draft)
         elif (yield from cursor.next_character()) == "{":
             yield from values.container(draft)
+        elif not shape.weak_tail and (yield from cursor.settle(shape.tail.lead.match)) >= 0:
+            draft.write("{}")
         else:
             raise Broken("the arguments are not a JSON object")
 

@@ -233,7 +233,7 @@ class PairReader:
         cursor, record, values = self._cursor, self._record, self._values
         first = yield from cursor.next_character()
         inside = yield from cursor.settle(partial(exactly, record.quote))
-        if inside >= 0 or (self._syntax.python_quotes and first in "\"'"):
+        if inside >= 0 or (first in "\"'" and (self._syntax.python_quotes or record.quoting == "strings")):
             yield from self._quoted(sink, types, inside)
             return
         if first in "{[(" and not (record.quoting == "none" and types == _STRING):

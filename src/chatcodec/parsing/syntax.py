@@ -157,6 +157,7 @@ class CallSyntax:
         self.stops = _literals(format.stops)
         tails = [shape.tail.lead.text for shape in self.shapes]
         self.pairs = PairSyntax(calls.pairs, tails) if calls.pairs else None
+        self.trailing_comma = bool(calls.pairs and calls.pairs.separator.strip() == ",")
         self.custom_quote = self.pairs.quote if self.pairs and not self.pairs.python_quotes else None
         self.paths = _with_synonyms(object_paths(calls.object) or {}) if calls.object else {}
         self.branches = {path[:length] for path in self.paths for length in range(1, len(path))}

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from chatcodec.parsing.cursor import ARGUMENTS, RAW_ARGUMENTS, Broken, Cursor, Reading, Wait
-from chatcodec.parsing.matching import MORE, NO, Matcher, Search, exactly, skip_space
+from chatcodec.parsing.matching import MORE, NO, SPACE, Matcher, Search, exactly, skip_space
 
 LONGEST_WORD = 10_000
 SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|[Tt]rue|[Ff]alse|null|None")
@@ -22,7 +22,7 @@ WORDS = {"True": "true", "False": "false", "None": "null"}
 BRACKETS = {"{": "{", "[": "[", "(": "[", "}": "}", "]": "]", ")": "]"}
 
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
-_FILLER = re.compile(rf'(?:[ \t\r\n,:]++|"(?:[^"\\\x00-\x1f]++|{_ESCAPE})*+")++').match
+_FILLER = re.compile(rf'(?:[ \t\r\n:]++|,(?!{SPACE}(?:[\]}})]|\Z))|"(?:[^"\\\x00-\x1f]++|{_ESCAPE})*+")++').match
 _WORD = re.compile(rf"""[^,:\[\]{{}}()"'\n<`]{{1,{LONGEST_WORD}}}""").match
 _STRING_RUNS = {
     '"': re.compile(rf'(?:[^"\\\x00-\x1f]++|{_ESCAPE})*+').match,
@@ -142,6 +142,10 @@ class ValueReader(Struct):
                     break
             elif filler := _FILLER(text, at):
                 sink.write(cursor.take(filler.end()))
+            elif character == "," and skip_space(text, at + 1) < len(text):
+                cursor.at += 1  # Python allows one before the closing bracket.
+            elif character == ",":
+                yield cursor.wait()
             elif character in _STRING_RUNS:
                 yield from self.string(sink)
             elif not self._word(sink):

@@ -263,3 +263,23 @@ def test_render_loads_no_heavy_library():
     loaded = {line.rpartition("|")[2].strip() for line in lines}
     assert "jinja2" in loaded
     assert not loaded & {"rich", "numpy", "tokenizers", "llguidance", "huggingface_hub", "starlette", "pyarrow"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["render", TEMPLATE], "REQUEST"),
+        (["rendr"], "rendr"),
+        (["apply", TEMPLATE, REQUEST, "--nope"], "see `chatcodec apply --help`"),
+        (["apply", TEMPLATE, REQUEST, "--name"], "--name"),
+        (["serve", TEMPLATE, "--port", "x\ny"], "--port"),
+    ],
+)
+def test_bad_usage_is_one_line(run, arguments, cause):
+    status, out, err = run(*arguments)
+    assert status == 2
+    assert_refused((1, out, err), cause)
+
+
+def test_the_bare_command_shows_the_help(run):
+    assert "render" in succeeded(run()) == succeeded(run("--help"))

@@ -1,6 +1,7 @@
-"""The `chatcodec` command. A fault is one line on standard error and exit status 1."""
+"""The `chatcodec` command. A fault is one line on standard error, and exit status 1, or 2 for bad usage."""
 
 import sys
+from typing import Any
 
 import typer
 
@@ -8,9 +9,10 @@ from chatcodec.cli import dataset, inspect, prompts, serve
 from chatcodec.cli.output import complain
 from chatcodec.errors import ChatError
 
+_UsageError: Any = typer.BadParameter.__base__  # typer does not export it, and its module differs by version.
+
 app = typer.Typer(
     help="Prompts, token ids, grammars and parsing for any chat model, from its template alone.",
-    no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -21,7 +23,11 @@ for command in (prompts.render, prompts.apply, prompts.parse, inspect.inspect, d
 
 def main() -> None:
     try:
-        app()
+        sys.exit(app(None if sys.argv[1:] else ["--help"], "chatcodec", standalone_mode=False) or 0)
+    except _UsageError as error:
+        command = error.ctx.command_path if error.ctx else "chatcodec"
+        complain(f"{error.format_message()} (see `{command} --help`)")
+        sys.exit(2)
     except (ChatError, OSError) as error:  # Such as a full disk. typer itself ends quietly on a closed pipe.
         complain(str(error))
         sys.exit(1)

@@ -76,6 +76,8 @@ RESPELLINGS = {
     "other words": lambda text: re.sub(r"(?<=[<|/\[])(?!for|if|item)([a-zA-Z_]{3,})(?=[>|=\] ])", r"x\1z", text),
     "other brackets": lambda text: re.sub(r"<(?!/?item)(\|?/?\w+\|?)>", r"◁\1▷", text),
     "no brackets": lambda text: re.sub(r"<(?!/?item)\|?(/?\w+)\|?>", r"@@\1@@", text),
+    "several words": lambda text: re.sub(r"<(?!/?item)\|?(/?\w+)\|?>", r"[[\1 tag]]", text),
+    "doubled brackets": lambda text: re.sub(r"<(?!/?item)\|?(/?\w+)\|?>", r"((\1))", text),
     "no known shape": lambda text: re.sub(r"<(?!/?item)\|?(/?\w+)\|?>", r"!\1;", text),
 }
 
@@ -127,6 +129,20 @@ SYNTAXES = {
     "an id first": template("<|call:begin|>ID<|call:name|>NAME<|call:args|>ARGS<|call:end|>", "<|calls|>"),
     "an id last": template("<call>NAME<args>ARGS<id>ID</call>"),
     "a counted id": template('<call id="call_{{ loop.index }}" name="NAME">ARGS</call>', between="\n"),
+    "a count among other digits": template(
+        '<rpc>{"v": "2.0", "id": {{ loop.index }}, "do": "NAME", "with": ARGS}</rpc>'
+    ),
+    "a count between numbered markers": template("<|extra_0|>NAME:{{ loop.index0 }}<|extra_1|>ARGS<|extra_2|>"),
+    "a padded count": template('<call id="{{ "%03d" % loop.index }}">NAME ARGS</call>'),
+    "a numbered list": template("{{ loop.index }}. NAME(ARGS)\n", "<calls>\n", after="</calls>"),
+    "the end of an id": template('<call id="{{ c.id[-6:] }}">NAME ARGS</call>'),
+    "a list only for several": template(
+        OBJECT, "<call>{{ '[' if m.tool_calls[1:] }}", ", ", "{{ ']' if m.tool_calls[1:] }}</call>"
+    ),
+    "a wrapper only for several": template(
+        f"<call>{OBJECT}</call>", "{{ '<all>' if m.tool_calls[1:] }}", "", "{{ '</all>' if m.tool_calls[1:] }}"
+    ),
+    "arguments beside the name": template('<call>{"tool": "NAME"«, "{{ k }}": {{ v | tojson }}»}</call>'),
     "JSON in brackets": template("NAME(ARGS)", "<code>", "; ", "</code>"),
     "plain words": template("\nAction: NAME\nAction Input: ARGS", turn="CONTENT CALLS\n\n", header="{}:\n"),
     "Python on lines": template("NAME(«{{ k }}={{ v | tojson }}" + COMMA + "»)", "<calls>", "\n", "</calls>"),

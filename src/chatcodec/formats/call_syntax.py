@@ -18,6 +18,8 @@ _JSON_ARGUMENTS = re.compile(
     rf'("(?=\{{\s*\\))?\{{\s*{_QUOTE}{KEYS[0]}{_QUOTE}\s*:\s*{_QUOTE}{VALUES[0]}{_QUOTE}\s*\}}(?(1)")'
 )
 _MADE_ID = re.compile(r"[\w.]*\{name\}[:_]\{index\}")
+_ID = re.compile("|".join(part for size in range(9, 3, -1) for whole in IDS for part in (whole[:size], whole[-size:])))
+"""An id, or the end or start of one that the template has cut short."""
 _TWO_CALLS = [*ONE_CALL, (NAMES[1], ONE_CALL[0][1])]
 
 
@@ -75,7 +77,7 @@ class CallLearner:
         ending = SENTINELS.split(text)[-1]
         stop = min((ending.index(stop) for stop in layout.stops if stop in ending), default=None)
         text = text.removesuffix(ending) + layout.without_next_turn(ending[:stop])
-        return re.sub("|".join(IDS), "{id}", re.sub("|".join(NAMES), "{name}", text))
+        return _ID.sub("{id}", re.sub("|".join(NAMES), "{name}", text))
 
     def _render(self, arguments: dict[str, Any]) -> str:
         call: Call = (NAMES[0], arguments)
@@ -94,14 +96,8 @@ class CallLearner:
 
     def _calls(self, one: str, two: str, no_arguments: str) -> Calls:
         """`one` and `two` are the patterns of whole turns, with that many calls."""
-        empty, first_index = self._render({}), 0
-        for number in (0, 1):
-            digits = re.compile(rf"(?<!\d)[{number}{number + 1}](?!\d)")
-            count = len(digits.findall(one))
-            if count and digits.findall(two) == [str(number)] * count + [str(number + 1)] * count:
-                one, two, empty = (digits.sub("{index}", text) for text in (one, two, empty))
-                first_index = number
-                break
+        counter, first_index = _counter(one, two)
+        one, two, empty = (counter.sub("{index}", text) for text in (one, two, self._render({})))
         pieces, doubled = split(one), split(two)
         opener, closer, call, separator = "", "", one, None
         if len(doubled) == 2 * len(pieces) - 1 > 1:
@@ -124,7 +120,7 @@ class CallLearner:
             id=made_id[0] if made_id else None,
             first_index=first_index,
         )
-        return self._placed(calls, pieces[0])
+        return self._placed(_with_lone_call(calls, one), pieces[0])
 
     def _placed(self, calls: Calls, lead: str) -> Calls:
         """Add how the calls sit beside content. `lead` is their text before the first slot."""
@@ -139,6 +135,33 @@ class CallLearner:
         inline = gap is not None and not gap.strip()
         needs_place = is_plain(_with_object(calls).openers()[0]) or bool(layout.content.open)
         return replace(calls, gap=gap if gap and inline else "", anchored=needs_place and not (inline or self._wrapped))
+
+
+def _counter(one: str, two: str) -> tuple[re.Pattern[str], int]:
+    """The digits that count the calls, and the first count. They are told from other digits by the text around them."""
+    places, first = [], 0
+    for digit in re.finditer(r"(?<![1-9])[01](?!\d)", one):
+        count, start, tail = int(digit[0]), re.split("[1-9]", one[: digit.start()])[-1], one[digit.end() :][:1]
+        for head in (start[-6:], start[-1:], ""):
+            second = f"{head}{count + 1}{tail}"
+            if two.count(f"{head}{count}{tail}") == one.count(f"{head}{count}{tail}") and (
+                two.count(second) > 2 * one.count(second)
+            ):
+                places.append(rf"(?<={re.escape(head)})(?<![1-9])[{count}{count + 1}](?={re.escape(tail)})")
+                first = count
+                break
+    return re.compile("|".join(places) or "(?!)"), first
+
+
+def _with_lone_call(calls: Calls, one: str) -> Calls:
+    """Some templates put a list or a wrapper around several calls, and not around one."""
+    opener, found, closer = one.partition(calls.call[0])
+    section = calls.section
+    if not (found and section.open and section.close) or len(solid(opener)) >= len(solid(section.open[0])):
+        return calls
+    if opener.strip() and closer.strip():
+        return replace(calls, section=Block(open=(*section.open, opener), close=(*section.close, closer)))
+    return calls if opener.strip() else replace(calls, section=Block(), tolerated_section=section)
 
 
 def _sectioned(head: str, rest: str, separator: str) -> tuple[str, str, str]:

@@ -67,10 +67,15 @@ class Layout:
 
     def past_reasoning(self, body: str) -> str:
         """A body without the empty reasoning block, or the half of one, that it starts with."""
-        for literal in self.reasoning.open[:1] + self.reasoning.close[:1] if self.reasoning else ():
-            rest = after(literal, body)
-            body = body if rest is None else rest
-        return body
+        if self.reasoning is None:
+            return body
+        opener, closer = self.reasoning.open[0], self.reasoning.close[0]
+        inside = after(opener, body)
+        if inside is None and not self.reasoning.lone_closers:
+            return body
+        body = body if inside is None else inside
+        rest = after(closer, body)
+        return body if rest is None else rest
 
     def _learn_user_end(self) -> str:
         """What ends the user's turn. Some templates always add the assistant's header, even after its own turn."""

@@ -1,10 +1,16 @@
 """The state that a prompt leaves the turn in. The parser and the grammar both start from it."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
 
 from chatcodec.formats.records import Format, is_plain
+
+LONGEST_ANSWER = 16_000
+"""Of begun JSON. It is part of a grammar's key in the cache, and the grammar follows it character by character."""
+
+_JSON_START = re.compile(r'\s*(?:[-\d"{\[]|true|false|null)')
 
 
 class Opening(Struct, frozen=True, kw_only=True):
@@ -19,6 +25,8 @@ class Opening(Struct, frozen=True, kw_only=True):
     the rest: `written` plus the output is what a model would write from `place`."""
     continued: bool = False
     """The prompt ends in the middle of the block's text, so whitespace that starts the output is data."""
+    answer: str = ""
+    """The content so far, if it may be the start of JSON that a response format has to finish."""
 
 
 def opening(format: Format, tail: str, prefilled: str = "") -> Opening:
@@ -33,7 +41,7 @@ def opening(format: Format, tail: str, prefilled: str = "") -> Opening:
             if closed is None:
                 return Opening(place="reasoning", continued=bool(rest[inside:].strip()))
             at, reasoned = closed, True
-        elif reasoning and (closed := _after(reasoning.close, rest, at)) is not None:
+        elif reasoning and (closed := _after(reasoning.lone_closers, rest, at)) is not None:
             at, reasoned = closed, True
         elif (inside := _after(content.open, rest, at)) is not None:
             closed = _after_first(content.close, rest, inside)
@@ -94,4 +102,6 @@ def _in_content(format: Format, text: str) -> Opening:
     calls = format.calls
     leads = [lead for lead in _call_leads(format) if calls and not is_plain(lead) and not calls.is_anchored(lead)]
     start = min((text.find(lead) for lead in leads if lead in text), default=len(text))
-    return Opening(place="content", reasoned=True, written=text[start:], continued=bool(text[:start].strip()))
+    said, written = text[:start], text[start:]
+    answer = said if not written and len(said) <= LONGEST_ANSWER and _JSON_START.match(said) else ""
+    return Opening(place="content", reasoned=True, written=written, continued=bool(said.strip()), answer=answer)

@@ -20,7 +20,7 @@ _SAMPLES: dict[str, tuple[Any, str]] = {
     "number": (73.5, r"73\.5"),
     "boolean": (True, "true|True"),
     "null": (None, "null|None|none"),
-    "array": ([_VALUE], rf"\[\s*(?:(?P<q>[^\s,]+?){_VALUE}(?P=q)|{_VALUE})\s*\]"),
+    "array": ([_VALUE], rf"\[\s*(?:(?P<q>[^\s,][^\n,]*?){_VALUE}(?P=q)|{_VALUE})\s*\]"),
     "object": ({_OTHER_KEY: _VALUE}, rf"\{{\s*\W?{_OTHER_KEY}[^{{}}]*\}}"),
 }
 """For each type, a value and how it may be spelled."""
@@ -37,6 +37,8 @@ def learn_pairs(render: Render) -> tuple[Pairs, str] | None:
         return None
     start, middle, end = two[: first.start()], two[first.end() : second.start()], two[second.end() :]
     _, opener, separator, closer, _ = repetition(split(start)[-1], middle, split(end)[0], solid(split(start)[0])[:1])
+    if not separator and (comma := re.match(r",\s*", opener)):  # The first pair follows the name in one list.
+        separator, opener = comma[0], opener[comma.end() :]
     written = opener + first[0] + closer
     head, found, tail = one.partition(written)
     if not found:

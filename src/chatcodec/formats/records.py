@@ -25,8 +25,8 @@ _SLOT = re.compile(r"\{(" + "|".join(SLOTS) + r")\}")
 _SYMBOL = r"[^\w\s\x00-\x7f｜]"
 _MARKER_SHAPES = (
     r"\][^\s\w\[\]]+\][\w.:-]+\[[^\s\w\[\]]+\[",  # ]<]name[>[
-    r"<<[^<>\s]+>>|<[^<>\n]+>",
-    r"\[\[[^\s\[\]{}]+\]\]|\[[^\s\[\]{}]+[\[\]]|\][^\s\[\]]+\]",  # [NAME], [e~[, ]~b]
+    r"<<[^<>\n]+>>|<[^<>\n]+>",
+    r"\[\[[^\n\[\]{}]+\]\]|\[[^\s\[\]{}]+[\[\]]|\][^\s\[\]]+\]",  # [NAME], [e~[, ]~b]
     rf"{_SYMBOL}[|/]{{0,2}}\w[\w.:-]{{0,64}}\|?{_SYMBOL}",  # ◁name▷
     r"[@#$%~]{2}/?\w[\w.:-]{0,64}[@#$%~]{2}",
 )
@@ -77,6 +77,11 @@ class Block(_Record, frozen=True, kw_only=True):
     """Empty if the text runs up to the calls or the stop. A stop ends a block too, so the last closer is optional."""
     optional: bool = False
     """For content: the model usually writes its text with no opener, so a grammar must not demand one."""
+
+    @property
+    def lone_closers(self) -> tuple[str, ...]:
+        """The closers that are framing even where no opener came first. A fence is not: it may open something else."""
+        return tuple(closer for closer in self.close if not is_plain(closer) and closer not in self.open)
 
 
 class Pairs(_Record, frozen=True, kw_only=True):
@@ -137,7 +142,7 @@ class Calls(_Record, frozen=True, kw_only=True):
     """The pattern of a call's id, where `{name}` and `{index}` make it up: `functions.{name}:{index}`."""
     first_index: int = 0
     gap: str = ""
-    """Whitespace between content and the calls, on top of any that their first literal starts with."""
+    """What is written between content and the calls, on top of any whitespace that their first literal has."""
     multiline: bool = False
     """The template spreads JSON arguments over indented lines."""
     anchored: bool = False

@@ -70,14 +70,15 @@ def repetition(start: str, middle: str, end: str, lead: Sequence[str]) -> tuple[
     list's opener, an item's opener, the separator, an item's closer and the list's closer. `lead` holds the unit that
     this syntax starts its openers with, which settles who owns text that both could claim.
     """
-    first, between, last = units(start), units(middle), units(end)
-    closes = shared(between, last)
+    first, between = units(start), units(middle)
+    closes = shared(between, units(end))
     opens = len(between) - shared(reversed(between), reversed(first))
     if opens < closes:
 
-        def merit(at: int) -> tuple[bool, bool, bool, int]:
-            following = between[at] if at < len(between) else ""
-            return following not in _CLOSING, following in lead, "".join(between[at - 1 : at]).isspace(), at
+        def merit(at: int) -> tuple[bool, bool, bool, bool, int]:
+            last, following = "".join(between[at - 1 : at]), "".join(between[at : at + 1])
+            is_in_run = last == following and not last.isspace()  # As between the brackets of `((`.
+            return following not in _CLOSING, not is_in_run, following in lead, last.isspace(), at
 
         opens = closes = max(range(opens, closes + 1), key=merit)
     closer, separator, opener = "".join(between[:closes]), "".join(between[closes:opens]), "".join(between[opens:])

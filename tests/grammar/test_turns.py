@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from chatcodec.errors import RequestError
 from chatcodec.formats.opening import Opening
+from chatcodec.formats.opening import opening as opening_after
 from chatcodec.formats.records import Block, Calls, Format, Pairs
 from chatcodec.formats.writing import write_calls
 from chatcodec.grammar import sampler_triggers
@@ -43,6 +44,9 @@ ALL = FORMATS | {
     "name_as_key": variant("json_array", object='{"{name}": {args}}'),
     "cdata": variant("key_value_tags", pairs=Pairs(pair='<p name="{key}">{value}</p>', escape="cdata")),
     "entities": variant("key_value_tags", pairs=Pairs(pair='<p name="{key}">{value}</p>', escape="xml")),
+    "no_pair_closer": variant("key_value_tags", pairs=Pairs(pair="<|key|>{key}<|value|>{value}")),
+    "closing_word": variant("key_value_tags", call=("CALL {name} WITH {args} END\n",), pairs=None),
+    "tolerated_section": variant("tagged_json", tolerated_section=Block(open=("<all>",), close=("</all>",))),
     "tolerated": variant("key_in_tag", tolerated=("<function={name}>\n{args}</function>",)),
     "recipients": Format(
         content=Block(open=(">>>all\n",)), calls=Calls(call=(">>>{name}\n{args}",), separator=""), stops=("<|eot|>",)
@@ -228,12 +232,66 @@ def test_an_answer_follows_its_schema(format):
 @families
 @pytest.mark.parametrize("choice", ["required", "auto"])
 def test_a_begun_call_is_finished(format, choice):
-    output = written(format, WEATHER).strip()
+    output = written(format, WEATHER).lstrip()
     for cut in (3, len(output) // 2, output.index("Oslo") + 2):
         for engine in engines(constraint(format, TOOLS, choice, Opening(written=output[:cut]))):
             assert engine.admits(output[cut:])
     with pytest.raises(RequestError, match="message to continue"):
         constraint(format, TOOLS, choice, Opening(written=written(format, WRONG[0])))
+
+
+@pytest.mark.parametrize("family", ["tagged_json", "channels"])
+def test_a_begun_answer_is_finished(family):
+    format, answer = FORMATS[family], '{"zip": "a\\"b", "floor": 25}'
+
+    def continued(text):
+        return constraint(
+            format, opening=opening_after(format, "", "".join(format.content.open[:1]) + text), schema=PLACE
+        )
+
+    for cut in range(1, len(answer) + 1):
+        for engine in engines(continued(answer[:cut])):
+            assert engine.admits(answer[cut:]) and not engine.admits(answer[cut:] + "}")
+    for text in ("Sure: ", '{"floor": "'):
+        with pytest.raises(RequestError, match="message to continue"):
+            continued(text)
+
+
+@pytest.mark.parametrize("choice", ["required", "auto"])
+def test_a_tolerated_section_can_be_closed(choice):
+    format = ALL["tolerated_section"]
+    for engine in engines(constraint(format, TOOLS, choice)):
+        assert engine.admits(f"<all>{written(format, WEATHER)}</all>")
+        assert not engine.admits(f"<all>{written(format, WRONG[0])}</all>")
+
+
+@pytest.mark.parametrize("family", ["key_in_tag", "tagged_json"])
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"type": "object", "properties": {}}, {"any": 1}),
+        ({"type": "number", "exclusiveMinimum": 0, "maximum": 1}, 2.5e-5),
+        ({"enum": [1.0, 2.5]}, 1.0),
+        (S | {"maxLength": 5000}, "<html>a</html>"),
+        (S | {"format": "uri"}, "postgres://me:p%40ss@[::1]:5432/db"),
+        (S | {"format": "uuid4"}, "c9bf9e57-1685-4c89-bafb-ff5af830be8a"),
+        (S | {"format": "base64"}, "YQ=="),
+        (S | {"format": "password"}, "a b"),
+    ],
+)
+def test_values_of_generated_schemas(family, schema, value):
+    found = constraint(FORMATS[family], [replace(tool("f", x=schema), strict=True)], "required")
+    assert all(engine.admits(written(FORMATS[family], ("f", {"x": value}))) for engine in engines(found))
+
+
+@pytest.mark.parametrize("schema", [N | {"enum": ["1", "2"]}, N | {"enum": []}])
+def test_an_enum_with_nothing_of_its_type_is_reported(schema):
+    format, slipped = FORMATS["tagged_json"], tool("f", ["x"], x=schema)
+    found = constraint(format, [slipped], "required")
+    assert "`enum` is not enforced" in found.notes[0]
+    assert Guidance(found.lark()).admits(written(format, ("f", {"x": 1})))
+    with pytest.raises(RequestError, match="no value"):
+        constraint(format, [replace(slipped, strict=True)], "required")
 
 
 @pytest.mark.parametrize("family", ["key_in_tag", "tagged_json"])

@@ -23,8 +23,23 @@ def meet(keep: Iterable[Node], drop: Iterable[Node] = ()) -> Node:
     return kept[0] if len(kept) == 1 and not dropped else determinized(kept, dropped)
 
 
-@lru_cache(maxsize=128)
 def determinized(keep: tuple[Node, ...], drop: tuple[Node, ...] = ()) -> Node:
+    """Raises `TooLarge`."""
+    if (node := _attempted(keep, drop)) is None:
+        raise TooLarge
+    return node
+
+
+@lru_cache(maxsize=128)
+def _attempted(keep: tuple[Node, ...], drop: tuple[Node, ...]) -> Node | None:
+    """A failure costs the most, so it is remembered too: every URL in a pydantic model fails alike."""
+    try:
+        return _subsets(keep, drop)
+    except TooLarge:
+        return None
+
+
+def _subsets(keep: tuple[Node, ...], drop: tuple[Node, ...]) -> Node:
     machine = _Machine()
     starts, ends = [], []
     for node in keep + drop:

@@ -11,7 +11,7 @@ from .analysis import is_nullable
 from .derivative import after
 from .notation import GAP, SPACE
 from .quoting import JSON_QUOTES, writable
-from .tree import EMPTY, NEVER, Marker, Node, Text, choice, lexeme, marker, one_of, repeat, rule, seq, span
+from .tree import EMPTY, NEVER, Marker, Node, Text, choice, either, lexeme, marker, one_of, repeat, rule, seq, span
 
 _ID = repeat(choice([span("a", "z"), span("A", "Z"), span("0", "9"), one_of("_-")]), 1, 40)
 _INDEX = choice([Text("0"), seq(span("1", "9"), repeat(span("0", "9"), 0, 3))])
@@ -38,7 +38,7 @@ class CallPattern:
             "id": _ID if spelled.count("{id}") < 2 else Text("call00000"),
             "index": _INDEX if spelled.count("{index}") < 2 else Text(str(calls.first_index)),
         }
-        places = zip(*(self._pieces(each.strip()) for each in patterns), strict=True)
+        places = zip(*(self._pieces(trimmed(each)) for each in patterns), strict=True)
         self.pieces = [_any_of(dict.fromkeys(place)) for place in places]
         varying = [at for at, piece in enumerate(self.pieces) if isinstance(piece, str)]
         self._varying = self.pieces[varying[0] : varying[-1] + 1]
@@ -82,6 +82,13 @@ class CallPattern:
         return pieces
 
 
+def trimmed(literal: str) -> str:
+    """Without its outer whitespace, but for the character that ends a last word: the parser takes only whole words."""
+    text = literal.lstrip()
+    end = len(text.rstrip())
+    return text[: end + text[end - 1 : end].isalnum()]
+
+
 def _any_of(pieces: Collection[Piece]) -> Piece:
     nodes = [piece for piece in pieces if isinstance(piece, Node)]
     return rule("variants", choice(nodes)) if len(nodes) > 1 else next(iter(pieces))
@@ -110,9 +117,15 @@ class CallSyntax:
         trailing = " " * any(pattern[-1:].isspace() for pattern in asked)
         openers = (*(calls.section.open or ("",)), *calls.tolerated_section.open)
         self.sections = {text: _spaced(text.lstrip() + leading) if text else EMPTY for text in openers}
-        self.opener = choice(self.sections[text] for text in calls.section.open or ("",))
         self.separator = NEVER if calls.separator is None else _spaced(trailing + calls.separator + leading)
-        self.closer = choice([_spaced(trailing + text.rstrip()) for text in calls.section.close] or [EMPTY])
+        usual_end, tolerated_end = (
+            choice(_spaced(trailing + text.rstrip()) for text in block.close or ("",))
+            for block in (calls.section, calls.tolerated_section)
+        )
+        self.closers = dict.fromkeys(openers, usual_end)
+        """By the section's opener."""
+        if calls.tolerated_section.close:
+            self.closers |= dict.fromkeys(calls.tolerated_section.open, either(tolerated_end, usual_end))
 
 
 syntax_of = lru_cache(maxsize=256)(CallSyntax)
@@ -122,7 +135,7 @@ def _spaced(text: str) -> Node:
     """A literal between calls. Templates vary the whitespace around those from call to call, so it is left open."""
     if not text.strip():
         return GAP if text else EMPTY
-    return seq(GAP if text[0].isspace() else EMPTY, marker(text.strip()), GAP if text[-1].isspace() else EMPTY)
+    return seq(GAP if text[0].isspace() else EMPTY, marker(trimmed(text)), GAP if text[-1].isspace() else EMPTY)
 
 
 class CallGrammar:
@@ -136,15 +149,15 @@ class CallGrammar:
         if self._call is NEVER:
             raise RequestError("no tool has a name that a model can write", "tools")
         more = repeat(seq(syntax.separator, self._call)) if parallel else EMPTY
-        self.rest = rule("more", seq(more, syntax.closer, GAP))
-        """All that follows the first call."""
+        self.rests = {section: rule("more", seq(more, closer, GAP)) for section, closer in syntax.closers.items()}
+        """All that follows the first call, by the section's opener."""
 
     def whole(self) -> Node:
-        return seq(self.syntax.opener, self._call, self.rest)
+        return choice(seq(opener, self._call, self.rests[text]) for text, opener in self.syntax.sections.items())
 
     def starting(self, section: str, pattern: CallPattern) -> Node:
         """The calls that start in this way."""
-        return seq(self.syntax.sections[section], self._call_in(pattern), self.rest)
+        return seq(self.syntax.sections[section], self._call_in(pattern), self.rests[section])
 
     def tools_for(self, pattern: CallPattern) -> dict[str, Node]:
         if pattern.has_arguments:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
 from chatcodec.errors import RequestError
-from chatcodec.formats.opening import Opening
+from chatcodec.formats.opening import LONGEST_ANSWER, Opening
 from chatcodec.formats.records import Calls, Format
 from chatcodec.limits import DEFAULT_LIMITS, Limits
 from chatcodec.records import Tool
@@ -140,8 +140,9 @@ def constrain(
         root, triggered = free_turn(format, opening, text, calls, builder.rules)
         if not opening.written and (text.anywhere or text.anchored):
             triggers = triggers_for(format, opening, text.anywhere, text.anchored)
-    if opening.written:
-        root = after(root, opening.written, builder.rules)
+    is_answering = schema is not None and tool_choice != "required"
+    if begun := opening.written or (opening.answer if is_answering else ""):
+        root = after(root, begun, builder.rules)
         if root is NEVER:
             raise RequestError("the message to continue does not fit the tools or the response format", "messages")
     whole = Grammar(root, builder.rules)
@@ -158,7 +159,7 @@ class _Builder:
         self._budget = Budget(limits)
 
     def calls(self, calls: Calls, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
-        pairs = layout_of(calls.pairs) if calls.pairs else None
+        pairs = layout_of(calls.pairs, calls.call) if calls.pairs else None
         top: Layout = pairs or _ARGUMENTS
         arguments = {}
         for number, tool in enumerate(tools):
@@ -173,8 +174,9 @@ class _Builder:
         return CallGrammar(syntax_of(calls), arguments, parallel)
 
     def answer(self, schema: Any, strict: bool, opening: Opening) -> Node:
-        if opening.place == "content" and opening.continued and not opening.written:
-            raise RequestError("it cannot apply to an answer that is continued from its middle", "response_format")
+        if opening.place == "content" and opening.continued and not (opening.written or opening.answer):
+            reason = f"the message to continue must be the start of its JSON, in at most {LONGEST_ANSWER:,} characters"
+            raise RequestError(reason, "response_format")
         document = Document(schema, "response_format.json_schema.schema", "response_format", strict, self._budget)
         with self._budget:
             answer = rule("answer", _ANSWER.item(Values(document, _ANSWER, self.rules).whole()))

@@ -19,7 +19,7 @@ GAP = rule("gap", repeat(one_of(" \t\n"), 0, 32))
 """Between markers."""
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
-BARE_KEYS = seq(one_of(_LETTERS), repeat(one_of(_LETTERS + "0123456789")))
+BARE_KEYS = seq(one_of(_LETTERS), repeat(one_of(_LETTERS + "0123456789-")))
 """The keys that every syntax without quotes can read back."""
 
 _COLON = rule("colon", seq(Text(":"), SPACE))

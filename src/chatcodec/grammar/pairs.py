@@ -33,7 +33,8 @@ from .tree import (
 _CDATA = ("<![CDATA[", "]]>")
 _BLANK = repeat(one_of(" \t\r\n"))
 _NUMERAL = seq(one_of("-0123456789"), repeat(one_of("0123456789.eE+-")))
-_PHRASE = lexeme(seq(none_of(",=)]([{\"' \t\r\n"), repeat(none_of(",=)]\r\n"))))
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_PHRASE = lexeme(seq(none_of(",=)]([{\"'" + _SPACES), repeat(none_of(",=)]\r\n"))))
 _BARE = seq(_PHRASE, repeat(seq(either(Text(", "), Text(")"), Text(") ")), _PHRASE)))
 """A string in a Python call whose template leaves out the quotes. It can start no other argument, and end no call."""
 _FIELDS = {"string": "strings", "integer": "integers", "number": "numbers", "array": "array", "object": "object"}
@@ -42,7 +43,8 @@ _FIELDS = {"string": "strings", "integer": "integers", "number": "numbers", "arr
 class _Pattern:
     """A pair pattern in pieces: `head`, the key, `middle`, the value, `tail`, and perhaps the key and `end`."""
 
-    def __init__(self, pattern: str, types: list[str]) -> None:
+    def __init__(self, pattern: str, types: list[str], followers: list[str]) -> None:
+        """`followers` are the literals that may come after a pair, other than a pair."""
         head, _, middle, _, self.tail, *again = split(pattern)
         self.types = types
         self.head, self.middle = marker(head), marker(middle)
@@ -51,6 +53,9 @@ class _Pattern:
         # After the padding, a reader takes the start of another pair for the end of a value that lacks its closer.
         is_padded = self.tail[:1].isspace() and self.opener
         self.closers = (*(atoms(self.tail)[:1] or self.tail[:1]), *([self.opener] if is_padded else ()))
+        if not self.tail:
+            starts = (atom for text in (head, *followers) for atom in atoms(text)[:1] or text[:1])
+            self.closers = tuple(dict.fromkeys(starts))
 
 
 class PairLayout(Layout):
@@ -58,16 +63,20 @@ class PairLayout(Layout):
 
     any_order = True
 
-    def __init__(self, pairs: Pairs) -> None:
+    def __init__(self, pairs: Pairs, calls: tuple[str, ...]) -> None:
+        """`calls` are the patterns that hold the pairs."""
         self._pairs = pairs
         self.separator = marker(pairs.separator)
         by_pattern: dict[str, list[str]] = {}
         for json_type in JSON_TYPES:
             by_pattern.setdefault(pairs.pattern(json_type), []).append(json_type)
-        self._patterns = [_Pattern(pattern, types) for pattern, types in by_pattern.items()]
+        followers = [pairs.separator, *(split(call.partition("{args}")[2])[0] for call in calls)]
+        self._patterns = [_Pattern(pattern, types, followers) for pattern, types in by_pattern.items()]
         # No grammar can make a closing tag repeat a key that the model chose.
-        # And where values have no quotes, only a listed key tells the next argument from more of the value.
-        is_listed_only = pairs.quoting == "none" or any(pattern.end is not None for pattern in self._patterns)
+        # And where values have no quotes or closer, only a listed key tells the next argument from more of the value.
+        is_listed_only = pairs.quoting == "none" or any(
+            pattern.end is not None or not (pairs.quote or pattern.tail.strip()) for pattern in self._patterns
+        )
         self.free_keys = NEVER if is_listed_only else BARE_KEYS
         self._escapes = ENTITIES if pairs.escape == "xml" else VERBATIM
         self.inner = self if pairs.notation == "tags" else self._brackets()
@@ -136,7 +145,7 @@ class PairLayout(Layout):
 
     def _unquoted(self, pattern: _Pattern, value: Value, scalars: Node) -> Node:
         """The lexer never leaves a string for a number that starts alike, so numbers are lexed too if they can be."""
-        tail, apart = Marker(pattern.tail), either(value.array, value.object)
+        tail, apart = marker(pattern.tail), either(value.array, value.object)
         is_union = value.strings is not NEVER and (value.is_numeric or scalars is not NEVER or apart is not NEVER)
         lookalikes = self._lookalikes(pattern, value) if is_union else NEVER
         if value.numbers is not NEVER and any(isinstance(part, Meet) for part in descendants(value.numbers)):
@@ -144,6 +153,8 @@ class PairLayout(Layout):
             lookalikes = either(lookalikes, seq(_NUMERAL, ANYTHING))
         texts = NEVER if value.strings is NEVER else self._raw(value.strings, pattern.closers, lookalikes)
         lexed = either(texts, scalars)
+        if tail is EMPTY:  # The lexer would run on into the next marker, so the value is matched by characters.
+            return either(lexed, apart)
         return either(NEVER if lexed is NEVER else scan(lexed, [(tail, EMPTY)]), seq(apart, tail))
 
     def _raw(self, strings: Node, closers: tuple[str, ...], lookalikes: Node) -> Node:

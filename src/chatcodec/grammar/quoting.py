@@ -165,7 +165,9 @@ def raw(texts: Node, closers: tuple[str, ...], lookalikes: Node = NEVER) -> Node
         with suppress(TooLarge):
             return meet([texts], drop)
     if isinstance(texts, Repeat) and texts.item == ANY:
-        first = ranges.inverted((*initials, *ranges.of("" if lookalikes is NEVER else _LITERAL_STARTS)))
+        if lookalikes is NEVER:
+            return _counted(texts.least, texts.most, closers)
+        first = ranges.inverted((*initials, *ranges.of(_LITERAL_STARTS)))
         rest = _counted(max(texts.least - 1, 0), texts.most and texts.most - 1, closers)
         return repeat(seq(chars(first), rest), min(texts.least, 1), 1)
     banned = (*initials, *ranges.of("" if lookalikes is NEVER else _LITERAL_STARTS))

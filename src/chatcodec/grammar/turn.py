@@ -9,7 +9,7 @@ from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Block, Format, markers_in
 
 from .automata import meet
-from .calls import CallGrammar
+from .calls import CallGrammar, trimmed
 from .derivative import after
 from .heads import BLANK, Start, Stem, head, loose, starts_of, stem
 from .notation import GAP
@@ -94,7 +94,7 @@ def free_turn(
         (content.open, in_content),
         (final, GAP),
         ([closer for closer in closers if closer not in final], between),
-        (reasoning.close if reasoning else (), after_marker),
+        (reasoning.lone_closers if reasoning else (), after_marker),
     ):
         exits += [(Marker(literal.strip()), target) for literal in literals]
     first = _merged(anchored)
@@ -111,13 +111,13 @@ def free_turn(
 
 
 def _markers(literals: Iterable[str]) -> Node:
-    return choice(Marker(literal.strip()) for literal in literals)
+    return choice(Marker(trimmed(literal)) for literal in literals)
 
 
 def _reasoning(block: Block, then: Node) -> Node:
     """It must close: the parser takes a call inside reasoning that never does for a call, and none is checked there."""
     return rule(
-        "reasoning", scan(_before(block.close), [(Marker(c.strip()), then) for c in block.close], controls="any")
+        "reasoning", scan(_before(block.close), [(Marker(trimmed(c)), then) for c in block.close], controls="any")
     )
 
 
@@ -135,7 +135,7 @@ def _inner_stops(format: Format) -> list[str]:
 @lru_cache(maxsize=64)
 def _free_text(format: Format, is_begun: bool, names: tuple[str, ...] | None) -> FreeText:
     reasoning, content = format.reasoning or Block(), format.content
-    literals = (*content.open, *content.close, *reasoning.close)
+    literals = (*content.open, *content.close, *reasoning.lone_closers)
     anywhere = {seq(loose(stop), ANYTHING): stem(stop) for stop in _inner_stops(format)}
     anchored: dict[Node, Stem] = {}
     for start in starts_of(format):
@@ -163,7 +163,7 @@ def _exits(start: Start, calls: CallGrammar) -> Exits:
     section, size = calls.syntax.sections[start.section], start.lead_size
     opening = section.items if isinstance(section, Seq) else (section,)
     filled = (pattern.filled(pattern.pieces, name, node) for name, node in calls.tools_for(pattern).items())
-    return [(seq(*opening, *parts[:size]), seq(*parts[size:], calls.rest)) for parts in filled]
+    return [(seq(*opening, *parts[:size]), seq(*parts[size:], calls.rests[start.section])) for parts in filled]
 
 
 def _merged(exits: Exits) -> Exits:

@@ -155,6 +155,10 @@ class Expander:
         values = sub.schema["enum"] if keyword == "enum" else [sub.schema["const"]]
         self.document.budget.spend(len(values) // 10, sub.path)
         kinds = [kind_of(value, f"{sub.path}.{keyword}") for value in values]
+        if not self.document.strict and sub.schema.get("type") and kinds_of(sub).isdisjoint(kinds):
+            # A common slip, as is an empty list made from data. One such tool should not refuse the whole request.
+            self.document.cannot_enforce(sub, keyword, "none of its values has the schema's type")
+            return
         scalars = {(k, v): v for k, v in zip(kinds, values, strict=True) if k not in ("array", "object")}
         if compound := [value for value in values if isinstance(value, list | tuple | dict)]:
             schemas = [{"enum": list(scalars.values())}, *map(_only, compound)]

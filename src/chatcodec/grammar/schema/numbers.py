@@ -20,6 +20,7 @@ _LARGEST = 10**20 - 1
 _EXACT_DIGITS = 15
 """Decimals of up to so many digits keep their order as floats, so none rounds onto a bound."""
 _MOST_MULTIPLES = 1000
+_TENTH, _MOST_POWER = Fraction(1, 10), 20
 
 _DIGIT = span("0", "9")
 _MINUS, _POINT = Text("-"), Text(".")
@@ -39,8 +40,8 @@ def numbers(shape: Shape, document: Document) -> tuple[Node, Node]:
     if shape.constants is not None:
         values = {_exact(value): value for kind, value in shape.constants if kind in shape.kinds & NUMBERS}
         kept = [n for n in values if _is_within(n, low, high) and n not in holes and not any(n % s for s in steps)]
-        spellings = {n: Text(repr(values[n]) if n % 1 else str(n)) for n in kept}
-        return choice(spellings.values()), choice(text for n, text in spellings.items() if not n % 1)
+        integral = [Text(str(n)) for n in kept if not n % 1]
+        return choice([*integral, *(Text(repr(values[n])) for n in kept if type(values[n]) is float)]), choice(integral)
     if not (low or high or steps or holes) and whole:
         return NUMBER if fractional else INTEGER, INTEGER
     edges = [(hole, True) for hole in holes]
@@ -156,7 +157,19 @@ def _magnitudes(low: Bound | None, high: Bound | None, whole: bool, fractional: 
             parts.append(seq(Text(f"{units}."), _fractions(floor, ceiling, room)))
         inner = seq(_integers(first + 1, min(last - 1, _LARGEST if whole else 10**9)), _POINT)
         parts.append(seq(inner, repeat(_DIGIT, 1, 20) if whole else _fractions(("", True), None, 5)))
+        parts.append(_small(low, high))
     return choice(parts)
+
+
+def _small(low: Bound, high: Bound) -> Node:
+    """Spellings such as `2.5e-5`, for each power of ten whose numbers all lie within the bounds."""
+    if low[0] > _TENTH:
+        return NEVER
+    powers = [n for n in range(1, _MOST_POWER) if (_TENTH**n, False) >= low and _TENTH ** (n - 1) <= high[0]]
+    if not powers:
+        return NEVER
+    mantissa = seq(span("1", "9"), optional(seq(_POINT, repeat(_DIGIT, 1, _EXACT_DIGITS - 1))))
+    return seq(mantissa, one_of("eE"), _MINUS, optional(Text("0")), _integers(powers[0], powers[-1]))
 
 
 def _integers(least: int, most: int) -> Node:

@@ -55,7 +55,9 @@ class Shape(Struct):
         said = self.said
         if "patternProperties" not in said and False in self.each("additionalProperties"):
             return True
-        if not said.keys().isdisjoint(_ABOUT_OTHERS) or not any(sub.lists for sub in said.get("properties", ())):
+        # Inside a schema, empty `properties` is how some generators say "any object". At its top it means "nothing".
+        lists = any(sub.lists and (sub.schema["properties"] or not sub.depth) for sub in said.get("properties", ()))
+        if not lists or not said.keys().isdisjoint(_ABOUT_OTHERS):
             return False
         return "minProperties" not in said or self.count("Properties")[0] <= len(self.names())
 

@@ -23,7 +23,9 @@ _ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
 _URI_CHAR = rf"(?:[\w.~!$&'()*+,;=:@-]|%{_HEX}{{2}})"
 _URI_TAIL = rf"(?:\?(?:{_URI_CHAR}|[/?])*)?(?:#(?:{_URI_CHAR}|[/?])*)?"
 _URI_PATH = rf"(?:/{_URI_CHAR}*)*"
-_URI = rf"[a-zA-Z][a-zA-Z0-9+.-]*:(?://(?:[\w.~-]+@)?[\w.~-]*(?::\d+)?|/?{_URI_CHAR}+){_URI_PATH}{_URI_TAIL}"
+_BASE64 = "[a-zA-Z0-9+/]"
+_ANY_TEXT = ("password", "binary", "path", "file-path", "directory-path")
+"""Formats that OpenAPI and pydantic give to a string to say what it is for."""
 
 
 def _groups(least: int, most: int) -> str:
@@ -31,6 +33,14 @@ def _groups(least: int, most: int) -> str:
     some = rf"{_HEX}{{1,4}}(?::{_HEX}{{1,4}}){{{max(least - 1, 0)},{most - 1}}}"
     return "" if not most else some if least else f"(?:{some})?"
 
+
+def _uuid(version: str, variant: str) -> str:
+    return f"{_HEX}{{8}}-{_HEX}{{4}}-{version}{_HEX}{{3}}-{variant}{_HEX}{{3}}-{_HEX}{{12}}"
+
+
+_IPV6 = "|".join([_groups(8, 8), *(f"{_groups(n, n)}::{_groups(0, 7 - n)}" for n in range(8))])
+_AUTHORITY = rf"(?:(?:[\w.~:-]|%{_HEX}{{2}})+@)?(?:[\w.~-]*|\[(?:{_IPV6})\])(?::\d+)?"
+_URI = rf"[a-zA-Z][a-zA-Z0-9+.-]*:(?://{_AUTHORITY}|/?{_URI_CHAR}+){_URI_PATH}{_URI_TAIL}"
 
 FORMATS = {
     "date": _DATE,
@@ -40,8 +50,10 @@ FORMATS = {
     "email": rf"{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})+",
     "hostname": rf"{_LABEL}(?:\.{_LABEL})*",
     "ipv4": rf"{_OCTET}(?:\.{_OCTET}){{3}}",
-    "ipv6": "|".join([_groups(8, 8), *(f"{_groups(n, n)}::{_groups(0, 7 - n)}" for n in range(8))]),
-    "uuid": "-".join(f"{_HEX}{{{size}}}" for size in (8, 4, 4, 4, 12)),
+    "ipv6": _IPV6,
+    "uuid": _uuid(_HEX, _HEX),
+    **{f"uuid{version}": _uuid(version, "[89abAB]") for version in "1345678"},
+    **dict.fromkeys(("base64", "byte"), f"(?:{_BASE64}{{4}})*(?:{_BASE64}{{2}}==|{_BASE64}{{3}}=)?"),
     "uri": _URI,
     "uri-reference": rf"{_URI}|(?:/?[\w.~-]+{_URI_PATH}|/)?{_URI_TAIL}",
     "json-pointer": "(?:/(?:[^/~]|~[01])*)*",
@@ -103,10 +115,13 @@ def matching(pattern: str, document: Document, sub: Sub, keyword: str, wide: boo
 
 
 def _languages(said: dict[str, tuple[Sub, ...]], document: Document, wide: bool) -> list[tuple[Sub, str, Node]]:
-    found = []
+    found: list[tuple[Sub, str, Node]] = []
     for keyword in ("pattern", "format"):
         for sub in said.get(keyword, ()):
             value = sub.schema[keyword]
+            if keyword == "format" and value in _ANY_TEXT:
+                found += [(sub, keyword, ANYTHING)] if wide else []
+                continue
             if keyword == "format" and value not in FORMATS:
                 document.cannot_enforce(sub, keyword, f"{value[:40]!r} is not a known format")
                 continue

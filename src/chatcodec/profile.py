@@ -1,6 +1,7 @@
 """All that is learned about one template under one set of options, and the pipeline that uses it."""
 
-from collections.abc import Container, Iterator
+import re
+from collections.abc import Container
 from datetime import datetime
 from functools import cached_property
 from itertools import filterfalse, takewhile
@@ -11,16 +12,18 @@ import msgspec
 from msgspec import Struct
 
 from chatcodec.cache import Cache
-from chatcodec.errors import RequestError, TemplateError
+from chatcodec.errors import RequestError, TemplateError, TemplateRaised
 from chatcodec.formats.opening import Opening, opening
 from chatcodec.formats.records import Format
-from chatcodec.jinja import Program, TooDeep, spans
+from chatcodec.jinja import Listings, Program, TooDeep, spans
 from chatcodec.request.adapter import Adapter, Toolkit
 from chatcodec.request.dialect import Notes
-from chatcodec.request.exact import cut_open
+from chatcodec.request.exact import cut_open, is_open
 from chatcodec.request.fields import FREE, Demand, Request
 from chatcodec.request.probing import Prober
+from chatcodec.request.spelling import as_parts
 from chatcodec.request.typed import Json, plain
+from chatcodec.request.veiling import unveiled, veiled
 
 if TYPE_CHECKING:
     from chatcodec.grammar import Constraint
@@ -103,7 +106,7 @@ class Profile:
             changes = Notes(notes) if notes else Notes()
             fitted = self.adapter.fit(request, toolkit, variables, changes, tagged, system_note, now, caution)
             try:
-                text, pieces = self.program.run(fitted, now, True, toolkit.shown if toolkit else None)
+                text, pieces = self._run(fitted, now, changes, toolkit.shown if toolkit else None)
                 break
             except (TemplateError, TooDeep) as error:
                 refusal = refusal or error
@@ -111,17 +114,52 @@ class Profile:
             assert refusal
             raise refusal
         if request.continued:
-            pieces = [cut_open(spans.join(pieces))]
+            pieces = [cut_open(spans.join(pieces if is_open(text) else self._in_reasoning(fitted, now, changes)))]
             text = "".join(pieces)
+        if not self.dialect.converses:
+            _note_missing(request.messages, text, changes)
         if not text.isascii():
             _check_unicode(pieces, request)
         return Rendered(self, request, toolkit, trusted, fitted, now, pieces, text, changes)
+
+    def _run(
+        self, variables: Json, now: datetime | None, notes: Notes, listings: Listings | None = None
+    ) -> tuple[str, list[str]]:
+        program = self.program
+        try:
+            return program.run(variables, now, True, listings)
+        except TemplateRaised as refusal:
+            messages = veiled(variables["messages"], {*program.survey.literals, *program.defaults.values()})
+            if not messages:
+                raise
+            try:
+                pieces = unveiled(program.run(variables | {"messages": messages}, now, True, listings)[1])
+            except TemplateError:
+                raise refusal from None
+        notes.add("marker text that the template refuses was kept as plain text")
+        return "".join(pieces), pieces
+
+    def _in_reasoning(self, variables: Json, now: datetime | None, notes: Notes) -> list[str]:
+        """A new turn that begins with the final message's reasoning, for a template that would not show it."""
+        *earlier, final = variables["messages"]
+        block, reasoning = self.format.reasoning, final.get("reasoning_content", "")
+        if not (earlier and block and is_open(reasoning)):
+            return []
+        head = self._run(variables | {"messages": earlier, "add_generation_prompt": True}, now, notes)[1]
+        start = opening(self.format, _own_tail(head))
+        if start.reasoned:
+            raise RequestError(
+                "reasoning cannot be continued with thinking off: set enable_thinking", "continue_final_message"
+            )
+        notes.add("the reasoning to continue was put after the generation prompt")
+        opener = "" if start.place == "reasoning" else block.open[0].removeprefix(start.written)
+        return [*head, spans.Own(opener), reasoning]
 
     def generation_prompt(self, rendered: Rendered) -> str:
         if not rendered.request.add_generation_prompt:
             return ""
         ours, finished = (
-            spans.flatten(self.program.run(rendered.variables | {"add_generation_prompt": add}, rendered.now, True)[1])
+            spans.flatten(self._run(rendered.variables | {"add_generation_prompt": add}, rendered.now, Notes())[1])
             for add in (True, False)
         )
         if (text := "".join(ours)).startswith(start := "".join(finished)):
@@ -149,13 +187,14 @@ class Profile:
         from chatcodec.grammar import constrain
 
         by_name, name = toolkit.by_name if toolkit else {}, demand.tool_name
-        if name is not None and name not in by_name:
-            raise RequestError(f"no tool named {name!r} is offered", "tool_choice")
+        names = list(dict.fromkeys(demand.allowed or by_name)) if name is None else [name]
+        for unknown in filterfalse(by_name.__contains__, names):
+            raise RequestError(f"no tool named {unknown!r} is offered", "tool_choice")
         try:
             return constrain(
                 self.format,
                 start,
-                list(by_name.values()) if name is None else [by_name[name]],
+                [by_name[each] for each in names],
                 tool_choice=demand.tool_choice,
                 parallel=demand.parallel and name is None,
                 schema=demand.schema,
@@ -164,8 +203,8 @@ class Profile:
                 limits=self.program.limits,
             )
         except RequestError as error:
-            place = 0 if name is None else list(by_name).index(name)
-            raise RequestError(error.reason, error.path.replace("tools[0]", f"tools[{place}]", 1)) from None
+            path = re.sub(r"(?<=^tools\[)\d+", lambda at: str(list(by_name).index(names[int(at[0])])), error.path)
+            raise RequestError(error.reason, path) from None
 
 
 def _key(value: Any) -> bytes:
@@ -186,6 +225,13 @@ def _own_tail(pieces: list[str]) -> str:
     return "".join(reversed(tail))
 
 
+def _note_missing(messages: list[Json], prompt: str, notes: Notes) -> None:
+    for at, message in enumerate(messages):
+        texts = (part.get("text") for part in as_parts(message.get("content")) if isinstance(part, dict))
+        if any(isinstance(text, str) and text.strip() not in prompt for text in texts):
+            notes.add("text was left out, as this template does not show a whole conversation", at)
+
+
 def _check_unicode(pieces: list[str], request: Request) -> None:
     try:
         for piece in filterfalse(str.isascii, pieces):
@@ -193,16 +239,19 @@ def _check_unicode(pieces: list[str], request: Request) -> None:
     except UnicodeEncodeError as error:
         fields = {"messages": request.messages, "tools": plain(request.tools), "documents": request.documents}
         surrogate = error.object[error.start]
-        path = next(_places(fields | request.variables, surrogate, ""), ".")[1:]
+        path = _place_of(surrogate, fields | request.variables)
         raise RequestError(f"holds a lone surrogate (U+{ord(surrogate):04X}), which is not text", path) from None
 
 
-def _places(value: Any, character: str, path: str) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, member in value.items():
-            yield from [path] if character in str(key) else _places(member, character, f"{path}.{key}")
-    elif isinstance(value, (list, tuple)):
-        for place, member in enumerate(value):
-            yield from _places(member, character, f"{path}[{place}]")
-    elif isinstance(value, str) and character in value:
-        yield path
+def _place_of(character: str, fields: Json) -> str:
+    places = list(fields.items())
+    for path, value in places:
+        if isinstance(value, dict):
+            if any(character in str(key) for key in value):
+                return path
+            places += ((f"{path}.{key}", member) for key, member in value.items())
+        elif isinstance(value, (list, tuple)):
+            places += ((f"{path}[{place}]", member) for place, member in enumerate(value))
+        elif isinstance(value, str) and character in value:
+            return path
+    return ""

@@ -1,7 +1,8 @@
 """`ChatTemplate`: a model's template, and the way in to all that chatcodec does with it."""
 
 import marshal
-from collections.abc import Collection, Container, Mapping, Sequence
+import os
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from chatcodec.limits import DEFAULT_LIMITS, Limits
 from chatcodec.params import ChatParams
 from chatcodec.request import exact
 from chatcodec.request.dialect import Notes
-from chatcodec.request.fields import Request, read_request, refuse_template
+from chatcodec.request.fields import Request, read_request, refuse_template, request_fields
 from chatcodec.request.thinking import set_thinking
 from chatcodec.request.typed import Json, RenderInput, plain
 
@@ -50,14 +51,19 @@ class ChatTemplate:
         **special_tokens: Any,
     ) -> None:
         self.sources = dict(source) if isinstance(source, Mapping) else {"default": source}
-        if not self.sources or not all(isinstance(text, str) for text in self.sources.values()):
+        if not self.sources or not all(isinstance(text, str) for pair in self.sources.items() for text in pair):
             raise LoadError("a template must be Jinja text, or a dict of such texts by name")
-        if name is not None and name not in self.sources:
+        if name is not None and name not in list(self.sources):
             raise LoadError(f"there is no template named {name!r}; the names are {', '.join(self.sources)}")
+        if not isinstance(limits, Limits):
+            raise LoadError("limits= must be a Limits")
+        if isinstance(end_tokens, str) or not isinstance(end_tokens, Collection):
+            raise LoadError("end_tokens= must be a list of tokens")
         self.name = name
         self.limits = limits
         self.special_tokens = {key: _token(key, token) for key, token in special_tokens.items() if token is not None}
-        self.end_tokens = tuple(dict.fromkeys(filter(None, (self.special_tokens.get("eos_token"), *end_tokens))))
+        ends = self.special_tokens.get("eos_token"), *(_token("end_tokens", token) for token in end_tokens if token)
+        self.end_tokens = tuple(dict.fromkeys(filter(None, ends)))
         self._format = _read_format(format)
         self._tokenizer = tokenizer
         self._programs: dict[bool, Program] = {}
@@ -86,10 +92,11 @@ class ChatTemplate:
         from chatcodec.sources import read_model
         from chatcodec.tokens import load_tokenizer
 
-        place = Path(model).absolute() if Path(model).exists() else model
         hub: Json = {"revision": revision, "token": token, "cache_dir": cache_dir}
+        found = read_model(model, **hub)
+        place = Path(model).absolute() if os.path.exists(model) else model
         settings = {"name": name, "tokenizer": partial(load_tokenizer, place, **hub), **settings}
-        return cls._from_source(read_model(model, **hub), str(model), template, settings)
+        return cls._from_source(found, str(model), template, settings)
 
     @classmethod
     def from_tokenizer(cls, obj: Any, *, template: str | Mapping[str, str] | None = None, **settings: Any) -> Self:
@@ -108,10 +115,11 @@ class ChatTemplate:
                 "line; a base model's instruction-tuned sibling usually has one"
             )
         chosen = found.templates if template is None else template
-        if any(not text.strip() for text in (chosen.values() if isinstance(chosen, Mapping) else [chosen])):
-            raise LoadError(f"the chat template for {what} is empty")
         settings = {**found.special_tokens, "end_tokens": found.end_tokens, **settings}
-        return cls(chosen, **settings)
+        loaded = cls(chosen, **settings)
+        if not all(map(str.strip, loaded.sources.values())):
+            raise LoadError(f"the chat template for {what} is empty")
+        return loaded
 
     def __reduce__(self) -> tuple[Any, ...]:
         tokenizer = self._tokenizer
@@ -205,7 +213,7 @@ class ChatTemplate:
         if isinstance(request, (list, tuple)):
             request = {"messages": request}
         if fields or request is None:
-            request = {**(plain(request) if isinstance(request, RenderInput) else request or {}), **fields}
+            request = fields if request is None else request_fields(request) | fields
         checked = read_request(request, self.limits)
         trusted = indices_of(checked.messages, trusted_roles) if trusted_roles else ()
         return ChatParams(self, self.prepare(checked, now, trusted))
@@ -280,6 +288,8 @@ class ChatTemplate:
 
 
 def indices_of(messages: list[Any], roles: Collection[str]) -> frozenset[int]:
+    if not isinstance(roles, Iterable):
+        raise RequestError("must be a list of roles", "trusted_roles")
     roles = [roles] if isinstance(roles, str) else list(roles)
     return frozenset(at for at, each in enumerate(messages) if isinstance(each, dict) and each.get("role") in roles)
 
@@ -303,6 +313,10 @@ def _token(name: str, token: Any) -> str:
 def _read_format(format: Format | str | Path | None) -> Format | None:
     from chatcodec.sources import read_text
 
+    if isinstance(format, str | os.PathLike):
+        return Format.from_json(read_text(format))
     if isinstance(format, Format):
         format.validate()
-    return format if format is None or isinstance(format, Format) else Format.from_json(read_text(format))
+    elif format is not None:
+        raise LoadError("format= must be a Format, or the path of a Format file")
+    return format

@@ -8,7 +8,7 @@ from copy import deepcopy
 import pytest
 
 import corpus
-from chatcodec import ChatTemplate, LimitError, RequestError
+from chatcodec import ChatTemplate, LimitError, RequestError, TemplateRaised
 
 CALL = "<c>{{ c.function.name }}<a>{{ c.function.arguments|tojson }}</c>"
 
@@ -454,3 +454,104 @@ def test_corpus_loses_nothing(slug):
         assert [mark for mark in re.findall(r"Zq\d+x|bare_tool", str(request)) if mark not in inputs] == []
         assert "'type': 'text'" not in params.prompt
         assert '\\"k\\"' not in params.prompt
+
+
+def test_marker_text_that_the_template_refuses_stays_text():
+    wary = template(check=refuse("'<img>' in m.content"), content="{{ m.content|tojson }}")
+    params = wary.apply([say("user", "a<img><img>b")])
+    assert params.prompt == '<user>"a<img><img>b"</t><assistant>'
+    assert [part.text for part in params.prompt_parts if part.is_input] == ['"a<img><img>b"']
+    assert params.generation_prompt == "<assistant>"
+    assert params.adaptations == ["marker text that the template refuses was kept as plain text"]
+    with pytest.raises(TemplateRaised):
+        template(check=refuse("'<img>' in m.content or 'b' in m.content")).apply([say("user", "<img>b")])
+
+
+@pytest.mark.parametrize("opened", ["", "<think>"])
+def test_reasoning_is_continued_where_the_template_drops_it(opened):
+    forgetful = template(content="{{ m.content.split('</think>')[-1] }}", prompt=opened)
+    params = forgetful.apply([U, say("assistant", "", reasoning="So")], continue_final_message=True)
+    assert params.prompt == "<user>u</t><assistant><think>So"
+    assert params.prompt_parts[-1].is_input and params.prompt_parts[-2].text.endswith("<think>")
+    assert params.parse(" yes</think>a")["reasoning_content"] == " yes"
+
+
+def test_an_assistant_who_speaks_first_is_not_taken_for_the_user():
+    first = "{% if tools %}<user>{{ messages[0].content }}</t>{% set messages = messages[1:] %}{% endif %}"
+    assert prompt(template(before=first), say("assistant", "a"), U, tools=[F]).startswith("<user>|")
+    assert prompt(template(before=first), say("assistant", "a"), U) == "<assistant>a|<user>u|"
+
+
+def test_media_that_a_template_shows_only_without_tools():
+    shown = "{% for p in m.content %}{{ '<img>' if p.type == 'image' else p.text }}{% endfor %}"
+    visual = template(content="{% if tools or m.content is string %}{{ m.content }}{% else %}" + shown + "{% endif %}")
+    params = visual.apply([say("developer", "s"), say("user", [{"type": "image"}, *parts("u")])], tools=[F])
+    assert '"name": "f"' in params.prompt and "<user><img>u" in params.prompt
+    assert params.adaptations[0] == "messages[0]: the developer role became system"
+
+
+def test_a_document_with_no_text():
+    texts = template(before="{% for d in documents or [] %}[{{ d.text }}]{% endfor %}")
+    assert prompt(texts, U, documents=[{"body": "b"}, {"text": "t"}]) == "[body: b][t]<user>u|"
+
+
+def test_turns_that_a_template_leaves_out_are_listed():
+    params = ChatTemplate("Rate: {{ messages[-1].content }}").apply([say("user", "one"), say("assistant", "two")])
+    assert params.adaptations == ["messages[0]: text was left out, as this template does not show a whole conversation"]
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        (say("assistant", "", refusal="No."), "No."),
+        (say("assistant", "a", reasoning_content="", reasoning="r"), "(r)a"),
+        (say("assistant", [{"type": "thinking", "thinking": parts("r", "s")}, *parts("a")]), "(rs)a"),
+    ],
+)
+def test_text_in_unusual_places_is_kept(message, shown):
+    thinker = template(content="{% if m.reasoning_content %}({{ m.reasoning_content }}){% endif %}{{ m.content }}")
+    assert prompt(thinker, U, message) == f"<user>u|<assistant>{shown}|"
+
+
+@pytest.mark.parametrize(
+    ("parameters", "shown"),
+    [
+        ({"properties": {"a": {"description": None}}, "required": None}, "d;a?"),
+        ({"$ref": "#/$defs/A", "$defs": {"A": {"properties": {"a": {}}}}}, "d;a?"),
+        ({"anyOf": [{"properties": {"a": {}}, "required": ["a"]}, {"properties": {"b": {}}}]}, "d;a?b?"),
+        ({"allOf": [{"properties": {"a": {}}, "required": ["a"]}, {"properties": {"b": {}}}]}, "d;ab?"),
+        ({"properties": {"a": {"enum": [1, 2], "default": 1}}}, "d;a?=1"),
+        ({"properties": {"type": {"type": "string"}}}, 'd (also takes type: {"type": "string"});'),
+    ],
+)
+def test_schemas_that_a_walk_by_hand_would_miss(parameters, shown):
+    walk = (
+        "{% for t in tools %}{% set f = t.function %}{{ f.name }}:{{ f.description }};"
+        "{% for k, p in (f.parameters.properties or {}).items() if k != 'type' %}"
+        "{{ k + p.get('description', '') }}{{ '?' if k not in f.parameters.get('required', []) }}"
+        "{{ '=' + p.default if p.enum and p.default is defined }}{% endfor %}{% endfor %}"
+    )
+    tools = [{"name": "f", "description": "d", "parameters": parameters}]
+    assert prompt(template(tools=walk), U, tools=tools) == f"f:{shown}<user>u|"
+
+
+def test_allowed_tools_narrow_the_grammar_and_not_the_prompt():
+    tools = [{"name": name} for name in ("alpha", "bravo", "charlie")]
+
+    def allowing(*names):
+        listed = [{"type": "function", "function": {"name": name}} for name in names]
+        choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": listed}}
+        return template().apply([U], tools=tools, tool_choice=choice)
+
+    params = allowing("charlie", "alpha")
+    assert params.prompt == template().apply([U], tools=tools).prompt
+    assert params.grammar == template().apply([U], tools=[tools[2], tools[0]], tool_choice="required").grammar
+    for names in ((), ("delta",), (None,)):
+        with pytest.raises(RequestError, match=r"^tool_choice"):
+            allowing(*names)
+
+
+def test_a_part_that_would_be_printed_as_python_is_respelled():
+    shown = "{% for p in m.content %}{{ '<img>' if p.type == 'image' else p.text or p }}{% endfor %}"
+    visual = template(content="{% if m.content is string %}{{ m.content }}{% else %}" + shown + "{% endif %}")
+    assert prompt(visual, say("user", [{"type": "image_url", "image_url": {"url": "x"}}])) == "<user><img>|"

@@ -2,17 +2,21 @@ import json
 import pickle
 import subprocess
 import sys
+from collections import deque
+from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from enum import Enum
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
+import numpy
 import pytest
 from openai.types.chat import ChatCompletionMessage
 from transformers.utils.chat_template_utils import get_json_schema, render_jinja_template
 
 import corpus
-from chatcodec import ChatTemplate, LimitError, LoadError, Message, RenderInput, RequestError
+from chatcodec import ChatError, ChatTemplate, LimitError, LoadError, Message, RenderInput, RequestError
 
 DUMP = ChatTemplate("{{ messages|tojson }}")
 HI = {"role": "user", "content": "Hi."}
@@ -197,3 +201,60 @@ def test_corpus_matches_transformers(slug):
             except Exception:
                 continue
             assert corpus.template(slug).render(messages, **options) == expected
+
+
+@pytest.mark.parametrize("returns", [Any, list[int], Path | None, Awaitable[int]], ids=str)
+def test_later_docstring_sections_and_return_types_are_read_as_in_transformers(returns):
+    def find(query: str) -> returns:
+        """Finds.
+
+        Args:
+            query: What to find.
+
+        Note:
+            It is slow.
+        """
+
+    assert ChatTemplate("{{ tools[0]|tojson }}").render([HI], [find]) == json.dumps(get_json_schema(find))
+
+
+@pytest.mark.parametrize("hint", ["a b", "json.nothing", Path])
+def test_a_hint_with_no_schema_is_one_line(hint):
+    def find(query: hint): ...
+
+    with pytest.raises(RequestError, match=r"^tools: cannot describe the function find: .*$"):
+        DUMP.render([HI], [find])
+
+
+def test_other_containers_are_read_as_lists():
+    parts = [{"type": "text", "text": "a"}]
+    given = deque([{"role": "user", "content": numpy.array(parts)}])
+    assert DUMP.render(given) == DUMP.render([{"role": "user", "content": parts}])
+    assert DUMP.apply([HI], tools=numpy.array([forecast])).prompt == DUMP.apply([HI], tools=[forecast]).prompt
+    with pytest.raises(RequestError, match="pass a list"):
+        DUMP.apply([{"role": "user", "content": iter(parts)}])
+
+
+@pytest.mark.parametrize("encode", [str, str.encode])
+def test_request_json_may_start_with_a_byte_order_mark(encode):
+    assert RenderInput.from_json(encode("\ufeff" + json.dumps({"messages": [HI]}))).to_dict() == {"messages": [HI]}
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: DUMP.apply("Hi.", temperature=0),
+        lambda: DUMP.apply([HI], trusted_roles=True),
+        lambda: RenderInput([HI], extra={"a": "\ud800"}).to_json(),
+        lambda: ChatTemplate({1: "x"}),
+        lambda: ChatTemplate("x", limits=None),
+        lambda: ChatTemplate("x", format={}),
+        lambda: ChatTemplate("x", end_tokens="<end>"),
+        lambda: ChatTemplate.load(None),
+        lambda: ChatTemplate.load("{{ a template in place of a path }}" * 200),
+        lambda: ChatTemplate.load(__file__, template=Path("x.jinja")),
+    ],
+)
+def test_a_mistaken_argument_is_a_chat_error(mistake):
+    with pytest.raises(ChatError):
+        mistake()

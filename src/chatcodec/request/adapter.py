@@ -5,7 +5,7 @@ The steps are reading, linking results to calls, standing in for what the templa
 
 from collections.abc import Callable, Container
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from msgspec import Struct
@@ -19,13 +19,13 @@ from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import leave_open
 from chatcodec.request.fields import Request
 from chatcodec.request.probing import Prober
-from chatcodec.request.reading import check_nesting
+from chatcodec.request.reading import UnshownPart, check_nesting
 from chatcodec.request.reasoning import InlineReasoning
 from chatcodec.request.samples import TOOLS, call, calling, is_whole, lists_tools, result, say
 from chatcodec.request.spelling import link_results, spell
 from chatcodec.request.structure import Arranger, letter
 from chatcodec.request.tools import as_record, hand_over, read_tools
-from chatcodec.request.typed import Json, plain
+from chatcodec.request.typed import Json, change_texts, plain
 
 _ASK = say("user", "Zq1")
 
@@ -79,7 +79,14 @@ class Adapter:
             tools = TOOLS if with_tools and dialect.tools_key else None
 
             def passes(probe: list[Json], arranger: Arranger) -> bool:
-                text = prober.attempt(probe, tools=tools, arrange=lambda turns: arranger.arrange(turns, Notes()))
+                prompt = partial(prober.attempt, tools=tools, arrange=lambda turns: arranger.arrange(turns, Notes()))
+                text = prompt(probe)
+                if (
+                    tools
+                    and probe[0]["role"] == "assistant"
+                    and text == prompt([probe[0] | {"role": "user"}, *probe[1:]])
+                ):
+                    return False  # Llama 3.1 puts its tools in the first turn, and calls that the user's.
                 return is_whole(text, probe) and (not tools or lists_tools(text or ""))
 
             given = [] if dialect.result_role else [structure.RESULTS_AS_TEXT]
@@ -122,7 +129,14 @@ class Adapter:
         """
         dialect = self.dialect
         listed = toolkit is not None and dialect.tools_key is not None and caution < 2
-        messages, shape, unspelled = self._read(request, tagged, listed, notes)
+        try:
+            messages, shape, unspelled = self._read(request, tagged, listed, notes)
+        except UnshownPart:  # Llama 4 shows images only where it lists no tools.
+            if not listed:
+                raise
+            listed = False
+            notes.forget_messages()
+            messages, shape, unspelled = self._read(request, tagged, listed, notes)
         if unspelled and (dialect.ids != "unused" or dialect.result_names):
             link_results(dialect, messages, notes)
         variables = (self.prober.blank_variables(now) | variables) if dialect.fillers else variables.copy()
@@ -176,7 +190,7 @@ class Adapter:
                 if "reasoning_content" in message and code in "acpCP" and not inline.keyed:
                     unplaced.append(len(messages))
             if tagged and len(messages) in tagged:
-                _tag(message, len(messages))
+                change_texts(message, partial(spans.tag, message=len(messages)))
             if inline.possible and code in "aCP" and type(content) is str and inline.is_in(content):
                 is_continued = bool(request.continued) and given is request.messages[-1]
                 inline.from_content(message, len(messages), is_continued, notes)
@@ -185,7 +199,8 @@ class Adapter:
             messages.append(message)
             shape += code
         for at in unplaced:
-            if messages[at]["reasoning_content"]:
+            is_unfinished = request.continued and at == len(messages) - 1 and not messages[at].get("content")
+            if messages[at]["reasoning_content"] and not is_unfinished:
                 inline.to_content(messages[at], at, at > shape.rfind("u"), notes)
         return messages, "".join(map(letter, messages)) if unplaced else shape, rich
 
@@ -203,6 +218,9 @@ class Adapter:
                 extras.append(self._how_to_call)
                 notes.add("the system message was given the syntax of calls")
         if documents and self._shows_documents[listed]:
+            if not self._shows_any_field and not all("text" in each for each in documents):
+                documents = [{"text": generic.document_text(each)} | each for each in documents]
+                notes.add("documents with no text were given their fields as one")
             variables["documents"] = documents
         elif documents:
             extras.append(generic.documents_text(documents))
@@ -221,6 +239,11 @@ class Adapter:
             "Zq6" in (self.prober.attempt([_ASK], tools=tools, documents=documents) or "") for tools in (None, TOOLS)
         ]
 
+    @cached_property
+    def _shows_any_field(self) -> bool:
+        """Of a document."""
+        return "Zq6" in (self.prober.attempt([_ASK], documents=[{"zq_key": "Zq6"}]) or "")
+
     @property
     def shows_documents(self) -> bool:
         return self._shows_documents[False]
@@ -234,14 +257,3 @@ def _continue(messages: list[Json], field: bool | str) -> None:
         field = "reasoning_content"
     final.setdefault("content", "")
     leave_open(messages, field)
-
-
-def _tag(holder: Any, at: int) -> None:
-    """Mark every text in a message, but for the words that only say what something is. What it holds is copied."""
-    for key, value in holder.items() if type(holder) is dict else enumerate(holder):
-        if type(value) is str:
-            if value and key not in ("role", "type"):
-                holder[key] = spans.tag(value, at)
-        elif type(value) in (dict, list):
-            holder[key] = value = value.copy()
-            _tag(value, at)

@@ -15,6 +15,8 @@ class Dialect:
     """The roles that count as the template's own text, each with that span."""
     developer: bool = False
     """It has a `developer` role of its own."""
+    converses: bool = True
+    """It shows each turn of a plain conversation. One for a classifier may show only the last."""
     needs_system: bool = False
     fillers: Json = field(default_factory=dict)
     """Variables that it cannot do without, with a value for each."""
@@ -62,6 +64,11 @@ class Notes(dict[str, list[int]]):
         places = self.setdefault(change, [])
         if message is not None and message not in places[-1:]:
             places.append(message)
+
+    def forget_messages(self) -> None:
+        """Before they are read again."""
+        for change in [change for change, at in self.items() if at]:
+            del self[change]
 
     def lines(self) -> list[str]:
         return [f"messages[{', '.join(map(str, at))}]: {change}" if at else change for change, at in self.items()]

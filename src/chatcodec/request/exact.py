@@ -68,6 +68,11 @@ def leave_open(messages: list[Json], field: bool | str) -> None:
         holder[k] += _OPEN_END
 
 
+def is_open(text: str) -> bool:
+    """Whether it has the mark of `leave_open`."""
+    return _OPEN_END.strip() in text
+
+
 def cut_open(prompt: str) -> str:
     """The prompt up to the mark of `leave_open`, with its spans."""
     end = prompt.rfind(_OPEN_END.strip())

@@ -29,6 +29,8 @@ class Demand(Struct, frozen=True):
     schema: Json | bool | None = None
     strict: bool = False
     grammar: str | None = None
+    allowed: tuple[str, ...] | None = None
+    """The names of the tools that may be called, if not all."""
 
 
 FREE = Demand()
@@ -46,12 +48,20 @@ class Request(Struct):
     demand: Demand = FREE
 
 
+def request_fields(given: Any) -> Json:
+    fields = dict(given) if isinstance(given, Mapping) else plain(given)
+    if type(fields) is not dict:
+        raise RequestError("a request must be an object with `messages`")
+    return fields
+
+
 def read_request(given: Any, limits: Limits) -> Request:
     if type(given) is not dict:
-        given = dict(given) if isinstance(given, Mapping) else plain(given)
-        if type(given) is not dict:
-            raise RequestError("a request must be an object with `messages`")
-    request = Request(message_list(given.get("messages")), given.get("tools"))
+        given = request_fields(given)
+    tools = given.get("tools")
+    request = Request(
+        message_list(given.get("messages")), tools if tools is None or type(tools) in (list, tuple) else plain(tools)
+    )
     if len(given) > 1 + ("tools" in given):
         rest = {
             k: v for k, v in given.items() if v is not None and k not in _IGNORED and k not in ("messages", "tools")
@@ -91,11 +101,13 @@ def _read_options(request: Request, fields: Json, limits: Limits) -> None:
         if not isinstance(document, (dict, str)):
             raise RequestError("must be an object, such as one with a title and a text", f"documents[{at}]")
     request.documents = [{"text": each} if isinstance(each, str) else each for each in documents or ()] or None
+    choice, allowed = _allowed_tools(fields.get("tool_choice", "auto"))
     request.demand = Demand(
-        *_tool_choice(fields.get("tool_choice", "auto")),
+        *_tool_choice(choice),
         _take(fields, "parallel_tool_calls", bool, "true or false", True),
         *_response_format(fields.get("response_format", {"type": "text"})),
         _take(fields, "grammar", str, "GBNF text") or None,
+        allowed,
     )
     if isinstance(fields.get("reasoning"), dict) and "effort" in fields["reasoning"]:
         fields.setdefault("reasoning_effort", fields.pop("reasoning")["effort"])
@@ -105,11 +117,27 @@ def _read_options(request: Request, fields: Json, limits: Limits) -> None:
 def _tool_choice(choice: Any) -> tuple[Literal["auto", "required", "none"], str | None]:
     if choice in ("auto", "required", "none"):
         return choice, None
-    if isinstance(choice, dict) and choice.get("type", "function") == "function":
-        function = choice.get("function", choice)
-        if isinstance(function, dict) and isinstance(function.get("name"), str):
-            return "required", function["name"]
-    raise RequestError('must be "auto", "required", "none" or a function with a name', "tool_choice")
+    if (name := _function_name(choice)) is None:
+        raise RequestError('must be "auto", "required", "none", a function with a name or allowed_tools', "tool_choice")
+    return "required", name
+
+
+def _allowed_tools(choice: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """The mode and the names of an `allowed_tools` choice. Any other choice comes back as it is."""
+    if not isinstance(choice, dict) or choice.get("type") != "allowed_tools":
+        return choice, None
+    match choice.get("allowed_tools", choice):
+        case {"mode": "auto" | "required" as mode, "tools": [_, *_] as tools}:
+            if len(names := tuple(filter(None, map(_function_name, tools)))) == len(tools):
+                return mode, names
+    raise RequestError('must have the mode "auto" or "required", and named functions as `tools`', "tool_choice")
+
+
+def _function_name(choice: Any) -> str | None:
+    is_function = isinstance(choice, dict) and choice.get("type", "function") == "function"
+    function = choice.get("function", choice) if is_function else None
+    name = function.get("name") if isinstance(function, dict) else None
+    return name if isinstance(name, str) else None
 
 
 def _response_format(given: Any) -> tuple[Json | bool | None, bool]:

@@ -25,6 +25,7 @@ _TYPES: dict[Any, str] = {
     dict: "object",
 }
 _SECTION = re.compile(r"^[ \t]*(Args|Returns|Raises):", re.MULTILINE)
+_NEXT_SECTION = re.compile(r"\n[A-Z][\w ]*:[ \t]*\n")
 _ARGUMENT = re.compile(r"^(\w+)[ \t]*(?:\([^()\n]*\))?:", re.MULTILINE)
 _CHOICES = re.compile(r"\(choices:(.*)\)$", re.IGNORECASE)
 
@@ -33,7 +34,7 @@ def describe_function(function: Callable[..., Any]) -> dict[str, Any]:
     name = getattr(function, "__name__", "")
     try:
         return {"type": "function", "function": {"name": name, **_describe(function)}}
-    except (TypeError, NameError, ValueError) as error:
+    except (TypeError, NameError, ValueError, SyntaxError, AttributeError) as error:  # Hints can be code to evaluate.
         raise RequestError(f"cannot describe the function {name}: {error}", "tools") from None
 
 
@@ -44,7 +45,7 @@ def _sections(pattern: re.Pattern[str], text: str) -> tuple[str, dict[str, str]]
 
 def _describe(function: Callable[..., Any]) -> dict[str, Any]:
     summary, sections = _sections(_SECTION, inspect.getdoc(function) or "")
-    notes = _sections(_ARGUMENT, textwrap.dedent(sections.get("Args", "")))[1]
+    notes = _sections(_ARGUMENT, textwrap.dedent(_NEXT_SECTION.split(sections.get("Args", ""))[0]))[1]
     hints = typing.get_type_hints(function)
     definitions: dict[str, Any] = {}
     properties, required = {}, []
@@ -60,10 +61,19 @@ def _describe(function: Callable[..., Any]) -> dict[str, Any]:
             required.append(name)
     parameters = {"type": "object", "properties": properties, "required": required, "$defs": definitions}
     described = {"description": summary, "parameters": {k: v for k, v in parameters.items() if v or k == "properties"}}
-    if "return" in hints and (typing.get_origin(hints["return"]) or hints["return"] in _TYPES):
+    if "return" in hints and _is_builtin(hints["return"]):
         returns = {"description": sections["Returns"].strip()} if "Returns" in sections else {}
         described["return"] = _schema(hints["return"], {}) | returns
     return described
+
+
+def _is_builtin(hint: Any) -> bool:
+    """transformers leaves out a return type that is not made of these."""
+    origin = typing.get_origin(hint) or hint
+    if origin is Any or origin is typing.Literal:
+        return True
+    is_known = origin in (*_TYPES, typing.Union, types.UnionType)
+    return is_known and all(_is_builtin(each) for each in typing.get_args(hint) if each is not Ellipsis)
 
 
 def _note(text: str | None) -> dict[str, Any]:
@@ -97,9 +107,12 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
         return {"type": "array", "items": members[0]}
     if origin in (dict, Mapping):
         return {"type": "object", "additionalProperties": members[1]}
-    schema: dict[str, Any] = (
-        hint.model_json_schema() if hasattr(hint, "model_json_schema") else msgspec.json.schema(hint)
-    )
+    try:
+        schema: dict[str, Any] = (
+            hint.model_json_schema() if hasattr(hint, "model_json_schema") else msgspec.json.schema(hint)
+        )
+    except (TypeError, RuntimeError):  # pydantic's errors are one or the other, by version.
+        raise TypeError(f"{inspect.formatannotation(hint)} has no JSON Schema") from None
     definitions |= schema.pop("$defs", {})
     return schema
 

@@ -49,6 +49,9 @@ def result_content(content: str | list[Json]) -> str | list[Json]:
 def documents_text(documents: Sequence[Json]) -> str:
     pieces: list[str] = [_DOCUMENTS]
     for number, document in enumerate(documents, 1):
-        lines = (f"{key}: {v if isinstance(v, str) else to_json(v)}" for key, v in document.items())
-        pieces += (Own(f"\n\n## Document {number}\n"), "\n".join(lines))
+        pieces += (Own(f"\n\n## Document {number}\n"), document_text(document))
     return join(pieces)
+
+
+def document_text(document: Json) -> str:
+    return "\n".join(f"{key}: {v if isinstance(v, str) else to_json(v)}" for key, v in document.items())

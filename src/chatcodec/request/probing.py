@@ -133,6 +133,7 @@ class Prober:
                 break
         else:
             dialect.reasoning, dialect.needs_reasoning = None, False
+        dialect.converses = self.shows(_CHAT)
         dialect.developer = "developer" in self.words
         self._learn_content("user", lambda content: [say("user", content)])
         self._learn_content("assistant", lambda content: [_ASK, say("assistant", content), _CHAT[2]])
@@ -201,7 +202,7 @@ class Prober:
         if kind == "text":
             return prompt(*text_parts("Zq8")) is not None
         shown = prompt({"type": kind, kind: {"url": "Zp"} if kind.endswith("_url") else "Zp"})
-        if shown is None or shown == prompt():
+        if shown is None or shown == prompt() or f"'type': {kind!r}" in shown:  # That is the part printed as Python.
             return False
         # A template that treats every other part alike shows only the one medium that it names.
         return shown != prompt({"type": "unheard_of"}) or (MEDIUM.get(kind) == "image" and "image" in shown.lower())

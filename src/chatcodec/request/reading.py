@@ -26,6 +26,10 @@ _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "ref
 _REASONING_PARTS = ("thinking", "reasoning")
 
 
+class UnshownPart(RequestError):
+    """The template has no place for a part of a message."""
+
+
 def check_nesting(value: Any, limits: Limits, path: str) -> None:
     level = [value]
     for _ in range(limits.nesting):
@@ -67,12 +71,18 @@ class Reader:
         message = given.copy()
         if None in message.values() or not is_unreasoned(message):
             tidy(message)
+            if message.get("reasoning_content") == "" and (other := message["thinking"] or message.get("reasoning")):
+                message["reasoning_content"] = message["thinking"] = other
+                notes.add("the reasoning was taken from the key that is not empty", at)
             if type(message.get("reasoning_content", "")) is not str:
                 raise RequestError("must be text", f"messages[{at}].reasoning_content")
         role, content = message.get("role"), message.get("content")
         if role not in ("assistant", "tool", "user", "system"):
             self._role(message, role, at, notes)
-        if type(content) is not str:
+        if not content and type(message.get("refusal")) is str:
+            message["content"] = message.pop("refusal")
+            notes.add("the refusal became the content", at)
+        elif content is not None and type(content) is not str:
             self._content(message, content, at, notes)
         if "tool_calls" in message or "function_call" in message:
             self._calls(message, at, notes)
@@ -96,11 +106,7 @@ class Reader:
 
     def _content(self, message: Json, content: Any, at: int, notes: Notes) -> None:
         is_list = type(content) in (list, tuple)
-        if content is None:
-            if type(message.get("refusal")) is str:
-                message["content"] = message.pop("refusal")
-                notes.add("the refusal became the content", at)
-        elif message["role"] == "tool" and (type(content) is dict or (is_list and not all(map(_is_part, content)))):
+        if message["role"] == "tool" and (type(content) is dict or (is_list and not all(map(_is_part, content)))):
             check_nesting(content, self.limits, f"messages[{at}].content")
             message["content"] = to_json(content)
             notes.add("the result was written as JSON text", at)
@@ -129,6 +135,8 @@ class Reader:
                     notes.add(f"a part of type {kind} became a text part", at)
             elif kind in _REASONING_PARTS and role == "assistant" and not self.dialect.reasoning_part:
                 text = part.get(kind, part.get("text"))
+                if type(text) is list and all(type(each) is dict and type(each.get("text")) is str for each in text):
+                    text = "".join(each["text"] for each in text)  # As Mistral's API has it.
                 if type(text) is not str:
                     raise RequestError("must be text", f"{path}.{kind}")
                 message["reasoning_content"] = message["thinking"] = f"{message.get('reasoning_content', '')}{text}"
@@ -153,7 +161,7 @@ class Reader:
                 source = part.get(kind, part.get("url", ""))
                 source = source.get("url", source) if type(source) is dict else source
                 return {"type": spelling, spelling: {"url": source} if spelling.endswith("_url") else source}
-        raise RequestError(f"this template cannot show a part of type {kind!r} for the role {role}", path)
+        raise UnshownPart(f"this template cannot show a part of type {kind!r} for the role {role}", path)
 
     def _calls(self, message: Json, at: int, notes: Notes) -> None:
         if "function_call" in message and not message.get("tool_calls"):

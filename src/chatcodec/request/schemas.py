@@ -4,6 +4,7 @@ This changes only what the model is shown. The parser and the grammar get the ca
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from chatcodec.errors import LimitError
@@ -39,6 +40,12 @@ def _subschemas(function: Json) -> Iterator[Json]:
             if isinstance(holder[key], dict):
                 yield holder[key]
                 stack.append(holder[key])
+
+
+def _drop_nulls(function: Json, _limits: Limits) -> None:
+    for schema in chain([function.get("parameters", {})], _subschemas(function)):
+        for keyword in [key for key, value in schema.items() if value is None and key not in ("const", "default")]:
+            del schema[keyword]
 
 
 def _inline_references(function: Json, limits: Limits) -> None:
@@ -87,6 +94,37 @@ def _first_alternatives(function: Json, _limits: Limits) -> None:
                     _describe(schema, f"({'and' if keyword == 'allOf' else 'or'} {shown})")
 
 
+def _gather_parameters(function: Json, _limits: Limits) -> None:
+    """Parameters that are declared only in the members of a union at the top."""
+    root = function.get("parameters", {})
+    members = [each for keyword in _UNIONS if isinstance(root.get(keyword), list) for each in root[keyword]]
+    always = root["allOf"] if isinstance(root.get("allOf"), list) else []
+    for member in members:
+        if isinstance(member, dict) and isinstance(found := member.get("properties"), dict):
+            root.setdefault("type", "object")
+            if isinstance(known := root.setdefault("properties", {}), dict):
+                known |= {name: plain(schema) for name, schema in found.items() if name not in known}
+            if member in always and isinstance(required := member.get("required"), list):
+                known = root["required"] if isinstance(root.get("required"), list) else []
+                root["required"] = known + [name for name in required if name not in known]
+
+
+def _defaults_as_text(function: Json, _limits: Limits) -> None:
+    for schema in _subschemas(function):
+        if ("enum" in schema or "oneOf" in schema) and not isinstance(schema.get("default", ""), str):
+            schema["default"] = to_json(schema["default"])
+
+
+def _describe_keyword_names(function: Json, _limits: Limits) -> None:
+    """Gemma 4 takes a parameter named `type` for the keyword, and skips it."""
+    owners = [(function, function.get("parameters", {})), *((each, each) for each in _subschemas(function))]
+    for described, schema in owners:
+        properties = schema.get("properties")
+        for name in properties if isinstance(properties, dict) else ():
+            if name in ("description", "nullable", "properties", "required", "type"):
+                _describe(described, f"(also takes {name}: {to_json(schema['properties'][name])})")
+
+
 def _add_types(function: Json, _limits: Limits) -> None:
     for schema in _subschemas(function):
         schema.setdefault("type", "object" if "properties" in schema else "array" if "items" in schema else "any")
@@ -132,11 +170,25 @@ _NOTE = {"description": "The key."}
 _TEXT = {"type": "string", **_NOTE}
 _INNER = {"type": "object", "properties": {"zq_inner": _TEXT}, "additionalProperties": _TEXT, **_NOTE}
 _CHOICE = {"type": "string", "enum": ["zq_choice"], **_NOTE}
+_OBJECT = tool(_TEXT)["function"]["parameters"]
 REPAIRS = (
+    Repair(
+        "null keywords in tool schemas were removed",
+        _drop_nulls,
+        [tool(_TEXT | {"description": None}), tool(_TEXT | {"enum": None}), tool(_TEXT, more={"required": None})],
+    ),
     Repair(
         "$refs in tool schemas were written out",
         _inline_references,
-        [tool({"$ref": "#/$defs/A", **_NOTE}, more={"$defs": {"A": each}}) for each in (_INNER, _CHOICE, _TEXT)],
+        [
+            *(tool({"$ref": "#/$defs/A", **_NOTE}, more={"$defs": {"A": each}}) for each in (_INNER, _CHOICE, _TEXT)),
+            _bare(**_NOTE, parameters={"$ref": "#/$defs/A", "$defs": {"A": _OBJECT}}),
+        ],
+    ),
+    Repair(
+        "the parameters in a union at the top of a tool's schema were gathered",
+        _gather_parameters,
+        [_bare(**_NOTE, parameters={"type": "object", "required": [], "anyOf": [_OBJECT]})],
     ),
     Repair(
         "anyOf, oneOf and allOf in tool schemas were simplified",
@@ -147,6 +199,16 @@ REPAIRS = (
         "type lists in tool schemas were simplified",
         _single_types,
         [tool(each | {"type": [each["type"], "null"]}) for each in (_INNER, _CHOICE, _TEXT)],
+    ),
+    Repair(
+        "defaults of choices in tool schemas were written as text",
+        _defaults_as_text,
+        [tool(_CHOICE | {"default": None})],
+    ),
+    Repair(
+        "parameters named as schema keywords were put in descriptions",
+        _describe_keyword_names,
+        [tool(_TEXT, more={"properties": {"zq_key": _TEXT, "type": _TEXT | {"description": "zq_inner"}}})],
     ),
     Repair("parameters with no type were given one", _add_types, [tool(_NOTE)]),
     Repair(
@@ -167,7 +229,7 @@ REPAIRS = (
     Repair(
         "missing descriptions were filled in as empty",
         _add_descriptions,
-        [_bare(parameters=tool(_TEXT)["function"]["parameters"]), tool({"type": "string"})],
+        [_bare(parameters=_OBJECT), tool({"type": "string"})],
     ),
 )
 

@@ -1,6 +1,8 @@
 """`Message` and `RenderInput`: typed views of request JSON that lose nothing of it."""
 
-from collections.abc import Mapping, Sequence
+import os
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -15,6 +17,8 @@ _EXACT: tuple[tuple[Any, Any], ...] = (
     (int, int.__int__),
     (float, float.__float__),
     (Mapping, dict),
+    (Sequence, list),
+    (os.PathLike, os.fspath),
 )
 
 
@@ -97,10 +101,14 @@ class RenderInput(_Typed):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        text = text.removeprefix("\ufeff") if isinstance(text, str) else bytes(text).removeprefix(BOM_UTF8)
         return cls.from_dict(decode_json(text, "request"))
 
     def to_json(self) -> str:
-        return msgspec.json.encode(self.to_dict()).decode()
+        try:
+            return msgspec.json.encode(self.to_dict()).decode()
+        except UnicodeEncodeError:
+            raise RequestError("the request holds a lone surrogate, which is not text") from None
 
 
 def decode_json(text: str | bytes, path: str) -> Any:
@@ -122,6 +130,19 @@ def plain(value: Any) -> Any:
         raise RequestError(f"the request cannot be read as JSON data: {error}") from None
 
 
+def change_texts(value: Json | list[Any], change: Callable[[str], str]) -> None:
+    """Change every text in `value`, but for the words that only say what something is. What it holds is copied."""
+    holders: list[Any] = [value]
+    for holder in holders:
+        for key, member in holder.items() if type(holder) is dict else enumerate(holder):
+            if isinstance(member, str):
+                if member and key not in ("role", "type"):
+                    holder[key] = change(member)
+            elif type(member) in (dict, list):
+                holder[key] = member = member.copy()
+                holders.append(member)
+
+
 def _simplify(value: Any) -> Any:
     if isinstance(value, _Typed):
         return value.to_dict()
@@ -132,6 +153,10 @@ def _simplify(value: Any) -> Any:
         return value.model_dump()
     if getattr(value, "ndim", None) == 0:  # A numpy scalar.
         return value.item()
+    if getattr(getattr(value, "dtype", None), "kind", None) in ("O", "U"):  # pandas reads lists as such arrays.
+        return value.tolist()
+    if isinstance(value, Iterator) and not hasattr(value, "read"):  # An open file stands for a medium.
+        raise TypeError(f"a {type(value).__name__} can be read only once, so pass a list")
     if callable(value) and hasattr(value, "__annotations__") and not isinstance(value, type):
         from chatcodec.request.functions import describe_function
 

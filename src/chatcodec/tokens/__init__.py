@@ -46,8 +46,12 @@ def as_tokenizer(obj: Any) -> Tokenizer:
         inner = inner_tokenizer(obj)
         backend = getattr(inner, "backend_tokenizer", inner)
         if not is_instance(backend, "tokenizers", "Tokenizer"):
+            reason = (
+                ", as its own code could make control tokens of input" if hasattr(inner, "special_tokens_map") else ""
+            )
             raise LoadError(
-                f"a {type(inner).__name__} cannot be used as a tokenizer: pass load_tokenizer(model), a "
+                f"a {type(inner).__name__} cannot be used as a tokenizer{reason}: pass load_tokenizer(model) for a "
+                "model with a tokenizer.json or a GGUF file, a "
                 "tokenizers.Tokenizer, a transformers tokenizer or processor that is built on one, or a llama_cpp.Llama"
             )
         bos, eos = getattr(inner, "bos_token", None), getattr(inner, "eos_token", None)

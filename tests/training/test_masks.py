@@ -197,3 +197,67 @@ def test_the_mask_is_that_of_transformers_on_an_edited_template():
     expected = theirs.apply_chat_template(CHAT, return_dict=True, return_assistant_tokens_mask=True)
     encoded = ChatTemplate(SOURCES["plain"]).encode(CHAT, tokenizer=theirs)
     assert (encoded.input_ids, encoded.assistant_mask) == (expected["input_ids"], expected["assistant_masks"])
+
+
+HEADERLESS = (
+    "{{ bos_token }}{% if tools %}[TOOLS]{{ tools | tojson }}[/TOOLS] Use them well. {% endif %}{% for m in messages %}"
+    "{% if m.role == 'system' %}[SYS]{{ m.content }}[/SYS]"
+    "{% elif m.role == 'user' %}[INST]{{ m.content }}[/INST]"
+    "{% elif m.role == 'tool' %}[OUT]{{ m.content }}[/OUT]"
+    "{% elif m.tool_calls %}{% for c in m.tool_calls %}[CALL]{{ c.function | tojson }}[/CALL]{% endfor %}"
+    "{% else %}{{ m.content }}</s>{% endif %}{% endfor %}"
+)
+CALL = '{"name": "find", "arguments": {"query": "Qa"}}'
+
+
+def turns_of(source, messages, tools=None):
+    """What is trained on, which `encode` and `encode_turns` must agree about."""
+    template = ChatTemplate(source, bos_token="<s>", eos_token="</s>")
+    tokenizer = tokenizer_for(template)
+    whole = trained(template.encode(messages, tools, tokenizer))
+    assert [turn for sample in template.encode_turns(messages, tools, tokenizer) for turn in trained(sample)] == whole
+    return whole
+
+
+@pytest.mark.parametrize("tools", [None, TOOLS])
+@pytest.mark.parametrize("start", [[], [say("system", "Rules.")]])
+def test_a_greeting_with_no_header_takes_none_of_the_text_before_it(start, tools):
+    assert turns_of(HEADERLESS, [*start, *CHAT[1:]], tools)[0] == (len(start), "Ans1</s>")
+    assert turns_of(HEADERLESS, [*start, calling("Qa")], TOOLS) == [(len(start), f"[CALL]{CALL}[/CALL]")]
+
+
+def test_an_empty_result_still_parts_two_turns():
+    messages = [CHAT[0], calling("Qa"), result("Qa", ""), CHAT[3]]
+    assert turns_of(HEADERLESS, messages, TOOLS) == [(1, f"[CALL]{CALL}[/CALL]"), (3, "Ans2</s>")]
+
+
+@pytest.mark.parametrize("first", [say("system", "Rules."), CHAT[1]])
+def test_a_header_that_the_prompt_lacks_is_not_trained_on(first):
+    source = CHATML + CUE.replace("PREFILL", "").replace("prompt", "prompt and messages[-1].role == 'user'")
+    messages = [CHAT[0], first, CHAT[3]] if first["role"] == "assistant" else [first, CHAT[3]]
+    assert turns_of(source, messages)[-1] == (len(messages) - 1, "Ans2<|im_end|>")
+
+
+def test_a_name_in_the_header_does_not_move_the_start():
+    source = CHATML.replace("{{ m.role }}\n", "{{ m.role }}{{ ' ' + m.name if m.name }}<|sep|>{{ LEAD }}")
+    source = source.replace("LEAD", "'<|think|><|sep|><|answer|><|sep|>' * (m.role == 'assistant')")
+    source += "{{ '<|im_start|>assistant<|sep|><|think|><|sep|>' * add_generation_prompt }}"
+    assert turns_of(source, [CHAT[0], CHAT[1] | {"name": "Bot"}]) == turns_of(source, CHAT[:2])
+
+
+UNPROMPTED = (
+    "{% for m in messages %}{% if m.role == 'tool' %}<|tool|>{% for other in messages %}"
+    "{% for c in other.tool_calls or [] if c.id == m.tool_call_id %}{{ c.function.name }}{% endfor %}{% endfor %}"
+    "<|text|>{{ m.content }}<|end|>{% elif m.tool_calls %}{% for c in m.tool_calls %}"
+    "<|model|><|call|>{{ c.function | tojson }}<|end|>{% endfor %}<|stop|>"
+    "{% elif m.role == 'assistant' %}<|model|><|text|>{{ m.content }}<|end|><|stop|>"
+    "{% else %}<|{{ m.role }}|><|text|>{{ m.content }}<|end|>{% endif %}{% endfor %}"
+)
+
+
+def test_a_name_beside_a_result_is_not_a_turn():
+    source = "{{ tools | tojson if tools }}" + UNPROMPTED
+    messages = [CHAT[0], calling("Qa", "Qb"), result("Qa", "Res1"), result("Qb", "Res2"), CHAT[1], CHAT[3]]
+    turns = turns_of(source, messages, TOOLS)
+    assert [at for at, _ in turns] == [1, 4, 5]
+    assert turns[1] == (4, "<|model|><|text|>Ans1<|end|><|stop|>")

@@ -118,3 +118,11 @@ def test_a_message_that_the_template_moves_back_is_refused():
     )
     with pytest.raises(RequestError, match=r"new_messages\[0\]: this template puts it before the sampled turn"):
         ChatTemplate(hoisting).apply([ASK]).extend([], [say("system", "Late"), NEXT], TOKENIZER)
+
+
+def test_a_stop_that_opens_a_user_turn_cannot_be_followed_by_a_system_message():
+    source = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}{{ '<|assistant|>' * add_generation_prompt }}"
+    template = ChatTemplate(source)
+    tokenizer = tokenizer_for(template)
+    with pytest.raises(RequestError, match="opens another kind of message"):
+        template.apply([ASK]).extend(ids_of("A<|user|>", tokenizer), [say("system", "Late"), NEXT], tokenizer)

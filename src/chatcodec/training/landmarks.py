@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from chatcodec.cache import Cache
 from chatcodec.errors import RequestError, TemplateError
-from chatcodec.formats.records import Format, atoms, is_plain, split
+from chatcodec.formats.records import Format, atoms, is_plain, markers_in, split
 from chatcodec.jinja import spans
 from chatcodec.profile import Profile, Rendered
 from chatcodec.request.fields import Request
@@ -40,6 +40,8 @@ class Landmarks(Struct, frozen=True, kw_only=True, eq=False):
     """Without its outer whitespace, which templates do not always write alike."""
     after_user: Cue
     after_result: Cue
+    opening_atoms: tuple[str, ...]
+    """What a turn can have before its first input, longest first."""
     ending: re.Pattern[str]
     """A stop, or the run of stops that the template writes after a turn."""
     text_ending: str
@@ -52,6 +54,8 @@ class Landmarks(Struct, frozen=True, kw_only=True, eq=False):
     """Without any whitespace."""
     closers: tuple[str, ...]
     """The last markers of blocks, for a turn that has no stop."""
+    result_leads: tuple[str, ...]
+    """What comes just before each input in a result, such as the name of the call that it answers."""
 
 
 def landmarks(template: "ChatTemplate", rendered: Rendered) -> Landmarks:
@@ -87,7 +91,10 @@ class _Probe:
         answer, calls, header = say("assistant", "Zq2"), calling(call(1)), format.header.strip()
         stop = "|".join(map(re.escape, sorted(format.stops, key=len, reverse=True))) or "(?!)"
         run = re.compile(rf"\s*(?:{stop})(?:\s*(?:{stop}))*")
-        text_ending = _first(run, self._between("Zq2", "Zq3", [answer, say("user", "Zq3")]))
+        after_text = self._between("Zq2", "Zq3", [answer, say("user", "Zq3")])
+        text_ending = _first(run, after_text)
+        if text_ending and header in after_text.partition(text_ending)[0]:
+            header = ""  # With no generation prompt, the header is merely what closes every message.
         call_ending = _first(run, self._between("Zqb", "Zqx", [calls, result(1)]))
         after_user, after_result = (self._cue(turns, header) for turns in ([], [calls, result(1)]))
         leading = {
@@ -105,13 +112,25 @@ class _Probe:
             header=header,
             after_user=after_user,
             after_result=after_result,
+            opening_atoms=_opening_atoms(format, openers),
             ending=re.compile(f"{inside}(?:{'|'.join([*map(re.escape, runs), stop])})"),
             text_ending=text_ending or "".join(format.stops[:1]),
             call_ending=call_ending,
             leading_stops=frozenset(leading - {""}),
             call_openers=tuple("".join(opener.split()) for opener in openers if not is_plain(opener)),
             closers=_closers(format),
+            result_leads=self._result_leads(call_ending),
         )
+
+    def _result_leads(self, call_ending: str) -> tuple[str, ...]:
+        """Each runs from its last marker on, since results that follow each other can share what is before that."""
+        text, own = self._render([calling(call(1)), result(1)], True)
+        end = own.find(call_ending, text.rfind("Zqb"))
+        if not call_ending or end < 0:
+            return ()
+        gaps = own[end:].split(INPUT)[:-1]
+        leads = {gap[gap.rfind(markers[-1]) :] for gap in gaps if (markers := markers_in(gap))}
+        return tuple(lead for lead in leads if lead + INPUT not in own[:end])
 
     def _render(self, turns: list[Json], generate: bool) -> tuple[str, str]:
         """The text and its skeleton, which are empty if the template refuses."""
@@ -135,6 +154,12 @@ class _Probe:
 def _first(pattern: re.Pattern[str], text: str) -> str:
     match = pattern.search(text)
     return match[0] if match else ""
+
+
+def _opening_atoms(format: Format, call_openers: tuple[str, ...]) -> tuple[str, ...]:
+    reasoning = format.reasoning.open + format.reasoning.close if format.reasoning else ()
+    found = {atom for text in (*format.content.open, *reasoning, *call_openers) for atom in atoms(text)}
+    return tuple(sorted(found, key=len, reverse=True))
 
 
 def _closers(format: Format) -> tuple[str, ...]:

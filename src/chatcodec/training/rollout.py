@@ -58,7 +58,7 @@ def extend(
 
     leaves, marks = spans.flatten(fresh.pieces), landmarks(template, fresh)
     closing, following = _after_turn(fresh, Turns(leaves, request.messages, marks), marks, at, turn)
-    bridge = _bridge(params, sampled, tokenizer, marks, closing, following, fresh)
+    bridge = _bridge(params, sampled, tokenizer, marks, closing, following, fresh, added[0]["role"])
     ids = [*params.tokenize_prompt(tokenizer), *sampled]
     ids += tokenizer.encode(spans.prompt_parts([bridge], trusted), after=ids[-1] if ids else None)
     pieces = [*rendered.pieces, *_as_pieces(sampled, tokenizer), bridge]
@@ -162,6 +162,7 @@ def _bridge(
     closing: str,
     following: str,
     fresh: Rendered,
+    next_role: str,
 ) -> str:
     """What must come after the sampled ids: any part of `closing` that they lack, and then `following`."""
     text, stops = tokenizer.decode(ids), (*params.format.stops, *fresh.profile.prober.end_tokens)
@@ -172,7 +173,7 @@ def _bridge(
     stop, rest = found
     if stop.strip() in closing:
         closing = closing.partition(stop.strip())[2]
-    elif stop.strip() in marks.leading_stops and marks.ending.search(closing):
+    elif stop.strip() in marks.leading_stops and (marks.ending.search(closing) or next_role in ("system", "developer")):
         raise RequestError(
             f"ends with {stop.strip()}, which opens another kind of message; {_AFRESH}", "completion_ids"
         )

@@ -236,20 +236,20 @@ class Sampler:
                 return None
             raise RequestError("this template does not show this turn; give it a weight of 0", f"messages[{at}]")
         text, start = spans.join(last.leaves), written[0].start
-        if at:
-            before = replace(request, messages=messages[:at], add_generation_prompt=True, continued=False)
-            prompt = self._view(self._render(before, now))
+        prompt = self._prompt(request, at, now, text[:start])
+        if prompt:
             ids, others = self._tokenize(prompt, sorted(prompt.turns.written + prompt.turns.context))
             if text.startswith(prompt.rendered.text):
                 start = min(len(prompt.rendered.text), written[0].end)
         else:
-            prompt = last._replace(leaves=spans.flatten(spans.cut(text, [(0, start)])))
-            ids, others = self._tokenize(prompt, [])
+            before = last._replace(leaves=spans.flatten(spans.cut(text, [(0, start)])))
+            earlier = [span for span in last.turns.written + last.turns.context if span.end <= start]
+            ids, others = self._tokenize(before, sorted(earlier))
         bounds = [start, *list(chain.from_iterable(span[:2] for span in written))[1:]]
         stretches = spans.cut(text, zip(bounds, bounds[1:], strict=False))  # noqa: RUF007
         notes = last.rendered.notes
         notes.pop(LEFT_OUT, None)
-        if at:
+        if prompt:
             stretches[0] = fit_reasoning(stretches[0], stretches[1:], prompt.rendered, messages[at], at, notes)
         trained = []
         for place, stretch in enumerate(stretches):
@@ -259,6 +259,18 @@ class Sampler:
             if place % 2 == 0:  # The odd ones lie between the turns of a message that was split.
                 trained.append(Span(done, len(ids), at))
         return Sample(ids, trained, others, notes)
+
+    def _prompt(self, request: Request, at: int, now: datetime | None, lead: str) -> _View | None:
+        """`lead` is what the template writes before the turn. Some prompts open no turn unless one is asked for."""
+        messages = request.messages[:at]
+        if not messages:
+            return None
+        before = replace(request, messages=messages, add_generation_prompt=True, continued=False)
+        prompt = self._render(before, now)
+        is_unasked = messages[-1]["role"] in ("system", "developer", "assistant")
+        if is_unasked and lead.startswith(prompt.text) and lead[len(prompt.text) :].strip():
+            return None
+        return self._view(prompt)
 
     def _read(self, fields: Json) -> tuple[Request, set[int]]:
         given = self._options | fields if self._options else fields
@@ -315,7 +327,7 @@ def _note_losses(rendered: Rendered, leaves: list[str], accounted: set[int]) -> 
 def _untrained(messages: Iterable[Any]) -> Iterator[int]:
     """The messages that are left out of the loss. The keys that say so are removed, as no template is to see them."""
     for at, message in enumerate(messages):
-        if type(message) is dict and len(message) > 2:
+        if type(message) is dict and (len(message) > 2 or "content" not in message):
             for key in _TRAINED_WHEN.keys() & message.keys():
                 value = message.pop(key)
                 if value not in (None, 0, 1):

@@ -96,13 +96,22 @@ class Turns:
         """Where the turn that holds this anchor starts, or None if the anchor is in no turn."""
         own, marks, done = self.skeleton, self._marks, self._done
         start, _, message = anchor
+        if is_repeat and own.endswith(marks.result_leads, 0, start):
+            return None
         at = own.rfind(marks.header, done, start) if marks.header else -1
-        if at < 0:
+        if at < 0 or self._is_before_result(at, message, start):
             return None if self._is_label(anchor, is_repeat) else self._without_header(message, start)
         # A turn can have several segments, each under the header, of which the first are empty.
         while (earlier := own.rfind(marks.header, done, at)) >= 0 and self._is_one_turn(earlier, at):
             at = earlier
         return self._past_prefill(at + len(marks.header), message, start)
+
+    def _is_before_result(self, header: int, message: int, limit: int) -> bool:
+        """An empty result has no anchor, so a header that the template wrote before it would pass for this turn's."""
+        tail = self._marks.after_result.tail
+        if self._marks.header in tail or not tail.strip() or not self._follows_result(message):
+            return False
+        return self.skeleton.endswith(tail, header + len(self._marks.header), limit)
 
     def _is_one_turn(self, header: int, next_header: int) -> bool:
         own, marks = self.skeleton, self._marks
@@ -129,12 +138,26 @@ class Turns:
 
     def _without_header(self, message: int, limit: int) -> int:
         """After the last piece of the generation prompt that is here, or else straight after what came before."""
-        marks = self._marks
-        tail = (marks.after_result if self._follows_result(message) else marks.after_user).tail
-        for atom in reversed(atoms(tail)):
-            if (at := self.skeleton.rfind(atom, self._done, limit)) >= 0:
-                return self._past(tail.rpartition(atom)[2], at + len(atom), limit)
-        return self._done
+        own, marks, done = self.skeleton, self._marks, self._done
+        is_greeting = not message or self._messages[message - 1]["role"] in ("system", "developer")
+        if is_greeting:
+            done = max(done, own.rfind(INPUT, done, limit) + 1)
+        cue = marks.after_result if self._follows_result(message) else marks.after_user
+        # A header that holds a speaker's name is not found, but its prefill is.
+        for piece in (*filter(None, [cue.prefill.strip()]), *reversed(atoms(cue.tail))):
+            if (at := own.rfind(piece, done, limit)) >= 0:
+                return self._past(cue.tail.rpartition(piece)[2], at + len(piece), limit)
+        return self._traced_back(message, limit) if is_greeting else done
+
+    def _traced_back(self, message: int, start: int) -> int:
+        """A greeting can follow any amount of the template's text, so it has only the openers next to its anchor."""
+        own, marks, done = self.skeleton, self._marks, self._done
+        if self._messages[message].get("tool_calls") and not self._messages[message].get("content"):
+            places = [own.rfind(atoms(opener)[0], done, start) for opener in marks.call_openers]
+            start = max((at for at in places if at >= 0), default=start)
+        while atom := next(filter((before := own[done:start].rstrip()).endswith, marks.opening_atoms), ""):
+            start = done + len(before) - len(atom)
+        return start
 
     def _past_prefill(self, at: int, message: int, limit: int) -> int:
         marks = self._marks
@@ -167,6 +190,8 @@ class Turns:
             is_handed_on = other != message and (goes_on or any(self._is_assistant[message + 1 : message + 2]))
             if is_handed_on and marks.header and (header := own.find(marks.header, end, limit)) >= 0:
                 goes_on, limit = False, header
+            elif goes_on and other > message + 1:  # An empty message between them has no anchor.
+                goes_on = all(self._is_assistant[message + 1 : other])
             stop = marks.ending.search(own, end, limit)
             if stop and (marks.call_ending or self._is_stop_of(message, end, stop.start())):
                 self.is_stopped, end = True, stop.end()

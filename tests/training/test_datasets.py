@@ -1,5 +1,6 @@
 """The `dataset` command and `BatchEncoder` give what `encode` gives, whatever the file or the scheduler."""
 
+import gzip
 import json
 import pickle
 import random
@@ -100,6 +101,29 @@ def test_other_styles_of_row(run):
     assert written == expected([{"messages": messages, "tools": [CLOCK]}, MANY[1], MANY[1]])
 
 
+@pytest.mark.parametrize("speaker", ["from", "role"])
+@pytest.mark.parametrize("text", ["value", "content", "text"])
+def test_text_is_found_under_each_of_its_keys(run, speaker, text):
+    row = {"conversations": [{speaker: "human", text: "Ask 1"}, {speaker: "bot", text: "A"}]}
+    assert run(lines([row]))[0] == run(table([row]))[0] == expected([MANY[1]])
+
+
+def test_what_python_writes_in_other_columns_does_no_harm(run):
+    row = MANY[1] | {"score": float("nan"), "tools": float("nan"), "id": "\ud83d"}
+    assert run(json.dumps(row).encode())[0] == expected([MANY[1]])
+
+
+def test_text_stored_as_bytes_is_text(run):
+    messages = [message | {"content": message["content"].encode(), "png": b"\x89"} for message in ROWS[0]["messages"]]
+    assert run(table([{"messages": messages}]))[0] == expected(ROWS[:1])
+
+
+def test_a_value_that_arrow_cannot_give_is_one_bad_row(run):
+    texts = pyarrow.array([json.dumps(MANY[1]["messages"]).encode(), b"\xff"]).view(pyarrow.string())
+    written, printed = run(pyarrow.table({"messages": texts}), "--skip-bad")
+    assert written == expected([MANY[1]]) and "skipped row 2: it cannot be read" in printed
+
+
 def test_a_null_that_is_meant_stays(run):
     call = {"function": {"name": "find", "arguments": {"query": None}}}
     rows = [{"messages": [say("user", "Ask"), say("assistant", None, tool_calls=[call])], "tools": TOOLS}]
@@ -115,6 +139,11 @@ def test_a_null_that_is_meant_stays(run):
         (b'{"text": "a"}', "has no `messages`"),
         (b'{"messages": [{"role": "user", "content": 7}]}', "messages[0].content"),
         (b'{"messages": [{"role": "user", "content": "a"}]}', "no assistant turn"),
+        (b'[{"role": "user", "content": "a"}, {"role": "assistant", "weight": 0}]', "left out of the loss"),
+        (b'[{"role": "user", "content": "a"}, {"role": "assistant", "reply": "b"}]', "its text is in 'reply'"),
+        (b'[{"from": "Ann", "value": "a"}, {"from": "gpt", "value": "b"}]', "'Ann' is no known speaker"),
+        (b'[{"role": "user", "content": "\\ud83d"}]', "lone surrogate"),
+        (json.dumps(ROWS).encode(), "is a list of rows"),
         (b"[" * 5000, "nests too deeply"),
     ],
 )
@@ -140,7 +169,17 @@ def test_the_length_limit(run):
     assert run(lines(rows), *limit, "--truncate")[0] == [short, cut]
 
 
-@pytest.mark.parametrize(("data", "cause"), [(b"\n", "has no rows"), (b"PAR1 cut short", "cannot read")])
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"\n", "has no rows"),
+        (b"PAR1 cut short", "cannot read"),
+        (gzip.compress(lines(ROWS), mtime=0), "is compressed"),
+        (lines(ROWS).decode().encode("utf-16"), "is in UTF-16"),
+        (json.dumps(ROWS, indent=2).encode(), "is one JSON document"),
+    ],
+    ids=["empty", "cut", "gzip", "UTF-16", "array"],
+)
 def test_an_unusable_file_is_refused(run, data, cause):
     with pytest.raises(ChatError, match=cause):
         run(data)
@@ -181,6 +220,8 @@ def test_the_batch_function_pickles_and_names_a_bad_row():
     assert encoder(table(ROWS).slice(0, 0)).schema == encoder(table(ROWS)).schema
     with pytest.raises(RequestError, match="row 1 of the batch"):
         encoder(table([ROWS[0], {"messages": []}]))
+    with pytest.raises(RequestError, match="batched=True"):
+        encoder(ROWS[1])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -117,9 +117,8 @@ class BatchEncoder:
 
     def __call__(self, batch: Any) -> Any:
         if isinstance(batch, Mapping):
-            names = [name for name in batch if name in COLUMNS] or list(batch)[:1]
-            rows = [dict(zip(names, row, strict=True)) for row in zip(*(batch[name] for name in names), strict=True)]
-            encoded = self.encode(enumerate(rows), lambda row: unpad(msgspec.to_builtins(row, enc_hook=_listed)))
+            rows = enumerate(_column_rows(batch))
+            encoded = self.encode(rows, lambda row: unpad(msgspec.to_builtins(row, enc_hook=_listed)))
         elif hasattr(batch, "schema") and hasattr(batch, "column"):
             encoded = self.encode(enumerate(arrow_rows(batch)))
         else:
@@ -155,8 +154,10 @@ class BatchEncoder:
         fields, limit = read_row(row), self._max_length
         samples = self._sampler.by_turn(fields) if self._per_turn else [self._sampler.quick(fields)]
         if not any(sample.trained for sample in samples):
-            roles = ", ".join(dict.fromkeys(repr(message["role"]) for message in fields["messages"]))
-            raise RequestError(f"there is no assistant turn to train on; its roles are {roles:.200}")
+            roles = dict.fromkeys(message["role"] for message in fields["messages"])
+            if "assistant" in roles:
+                raise RequestError("each assistant turn is left out of the loss, or not shown by the template")
+            raise RequestError(f"there is no assistant turn to train on; its roles are {str(list(roles))[1:-1]:.200}")
         if limit is None or (longest := max(len(sample.ids) for sample in samples)) <= limit:
             return samples
         if not self._truncate:
@@ -171,6 +172,16 @@ class BatchEncoder:
 def _truncated(sample: Sample, limit: int) -> Sample:
     trained = [Span(start, min(end, limit), message) for start, end, message in sample.trained if start < limit]
     return Sample(sample.ids[:limit], trained, [], sample.notes)
+
+
+def _column_rows(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
+    names = [name for name in batch if name in COLUMNS] or list(batch)[:1]
+    try:
+        return [dict(zip(names, row, strict=True)) for row in zip(*(batch[name] for name in names), strict=True)]
+    except (TypeError, ValueError):
+        raise RequestError(
+            "a batch's columns must be lists of one length; with `datasets`, pass batched=True"
+        ) from None
 
 
 def _listed(value: Any) -> Any:

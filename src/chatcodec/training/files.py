@@ -6,8 +6,10 @@ This process only moves bytes: the workers decode the rows and serialise the sam
 import codecs
 import gc
 import io
+import json
 import multiprocessing
 import os
+import re
 import signal
 import sys
 from collections import deque
@@ -25,6 +27,13 @@ from chatcodec.training.rows import COLUMNS, arrow_rows, unpad
 
 _CHUNK_BYTES = 1 << 19
 _IS_PARQUET = {".parquet": True, ".pq": True, ".jsonl": False, ".ndjson": False, ".json": False}
+_OTHER_FORMATS = {
+    rb"\x1f\x8b|\x28\xb5\x2f\xfd|PK\x03\x04|BZh|\xfd7zXZ": "is compressed; unpack it first",
+    rb"ARROW1|\xff\xff\xff\xff": "is an Arrow file; save it as Parquet",
+    rb"\xff\xfe|\xfe\xff": "is in UTF-16; save it as UTF-8",
+    rb"(\xef\xbb\xbf)?\s*[\[{]\s*\n": "is one JSON document; write a row on each line, as `jq -c '.[]'` does",
+}
+"""How files start that are neither JSON Lines nor Parquet, and of which each line would be a bad row."""
 
 
 class _Chunk(NamedTuple):
@@ -71,7 +80,9 @@ def encode_file(
             raise unreadable(source, error) from None
         if target.exists() and target.samefile(source):
             raise LoadError(f"{target} is also the input; write to another file")
-        is_parquet = file.peek(4).startswith(b"PAR1")
+        if target.is_dir():
+            raise LoadError(f"cannot write {target}: it is a folder")
+        is_parquet = _is_parquet(file, source)
         if is_parquet or job.to_parquet:
             import_arrow()  # Once for all the workers.
         is_small = not is_parquet and source.is_file() and source.stat().st_size <= _CHUNK_BYTES
@@ -89,13 +100,25 @@ def encode_file(
     return tally
 
 
+def _is_parquet(file: io.BufferedReader, source: Path) -> bool:
+    start = file.peek(4)
+    for signature, fault in _OTHER_FORMATS.items():
+        if re.match(signature, start):
+            raise LoadError(f"{source} {fault}")
+    return start.startswith(b"PAR1")
+
+
 def _decode(line: bytes) -> Any:
     line = line.removeprefix(codecs.BOM_UTF8)
     try:
         row = decode_json(line, "")
     except RequestError as error:
-        decode_text(line, "it")
-        raise RequestError(f"it {error}; JSON Lines has one whole JSON object on each line") from None
+        try:  # Python writes NaN, and half of a surrogate pair. In a column that is not read, they do no harm.
+            row = json.loads(decode_text(line, "it"))
+        except ValueError:
+            raise RequestError(f"it {error}; JSON Lines has one whole JSON object on each line") from None
+        if type(row) is dict:  # In pandas, NaN is a missing value.
+            row = {name: value for name, value in row.items() if type(value) is not float}
     return unpad(row) if b"null" in line else row
 
 
@@ -132,7 +155,7 @@ def _writer(target: Path, to_parquet: bool) -> Iterator[Callable[[Any], Any]]:
     try:
         with draft.open("wb") as file:
             if to_parquet:
-                # A dictionary would pack ids into a third of the bytes, but takes a tenth of the whole run to build.
+                # A dictionary or compression would shrink ids, but this one process would hold up the workers for it.
                 options: dict[str, Any] = {"use_dictionary": ["assistant_masks.list.element"], "compression": "none"}
                 options |= {"write_statistics": False, "write_batch_size": 1 << 16}
                 schema = Batch().to_buffers().to_arrow().schema

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from chatcodec.errors import RequestError
+from chatcodec.request.exact import REASONING_KEYS
 from chatcodec.request.typed import Json, decode_json
 
 _CONVERSATIONS = ("messages", "conversations", "conversation")
@@ -12,19 +13,25 @@ COLUMNS = (*_CONVERSATIONS, "prompt", "completion", "system", *_FIELDS)
 """All that is read of a row."""
 
 _ROLES = ("user", "assistant", "system", "tool")
+_CALLERS = ("function_call", "tool_call")
 _SPEAKERS = {
     "system": "system",
     **dict.fromkeys(("human", "user"), "user"),
-    **dict.fromkeys(("gpt", "assistant", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
-    **dict.fromkeys(("observation", "tool", "function_response"), "tool"),
+    **dict.fromkeys(("gpt", "assistant", "chatgpt", "bard", "bing", "bot", "ai", "model", *_CALLERS), "assistant"),
+    **dict.fromkeys(("observation", "tool", "function_response", "tool_response"), "tool"),
+    **{role: role for role in ("developer", "function", "ipython")},
 }
 """Data sets' names for roles. Under any other name, an answer would silently go untrained."""
+_WITHOUT_TEXT = frozenset({"tool_calls", "function_call", "refusal", "tools", "tool_responses", *REASONING_KEYS})
+_LABELS = ("role", "name", "id", "tool_call_id")
 
 
 def read_row(row: Any) -> Json:
     if type(row) is not dict:
         if type(row) is not list:
-            raise RequestError("a row must be a JSON object")
+            raise row if isinstance(row, RequestError) else RequestError("a row must be a JSON object")
+        if row and type(row[0]) is dict and not row[0].keys().isdisjoint((*_CONVERSATIONS, "prompt")):
+            raise RequestError("it is a list of rows; JSON Lines has one row on each line")
         row = {"messages": row}
     fields = {"messages": _conversation(row)}
     if len(row) > 1:
@@ -60,7 +67,12 @@ def _messages(given: Any, name: str) -> list[Json]:
     if type(given) is not list:
         raise RequestError("must be a list of messages", name)
     for at, message in enumerate(given):
-        if type(message) is not dict or len(message) != 2 or message.get("role") not in _ROLES:
+        if (
+            type(message) is not dict
+            or len(message) != 2
+            or message.get("role") not in _ROLES
+            or "content" not in message
+        ):
             given[at] = _message(message, f"{name}[{at}]")
     return given
 
@@ -70,15 +82,32 @@ def _message(given: Any, path: str) -> Json:
     if type(message) is not dict:
         raise RequestError("must be an object", path)
     if message.get("role") is None and "from" in message:
-        message |= {"role": message.pop("from"), "content": message.pop("value", None)}
-    if type(speaker := message.get("role")) is str:
-        message["role"] = _SPEAKERS.get(speaker.strip().lower(), speaker)
-        if speaker == "function_call":
+        message["role"] = message.pop("from")
+        if str(message["role"]).strip().lower() not in _SPEAKERS:
+            reason = f"{message['role']!r:.100} is no known speaker; use `human`, `gpt`, `system` or `tool`"
+            raise RequestError(reason, f"{path}.from")
+    if message.get("content") is None:
+        _find_text(message, path)
+    if type(role := message.get("role")) is str:
+        message["role"] = _SPEAKERS.get(speaker := role.strip().lower(), role)
+        if speaker in _CALLERS and "tool_calls" not in message:
             calls = _decoded(message.pop("content", None), path)
             message["tool_calls"] = calls if type(calls) is list else [calls]
     if type(message.get("tool_calls")) is str:
         message["tool_calls"] = decode_json(message["tool_calls"] or "null", f"{path}.tool_calls")
     return message
+
+
+def _find_text(message: Json, path: str) -> None:
+    """Text under a key that is not read would be trained on as an empty turn."""
+    for key in ("value", "text"):
+        if message.get(key) is not None:
+            message["content"] = message.pop(key)
+            return
+    if "content" not in message and _WITHOUT_TEXT.isdisjoint(message):
+        for key, value in message.items():
+            if value and type(value) in (str, list) and key not in _LABELS:
+                raise RequestError(f"has no `content` or `value`; if its text is in {key!r:.100}, rename that", path)
 
 
 def unpad(row: Any) -> Any:
@@ -100,13 +129,18 @@ def _without_nulls(value: Any, kept: tuple[str, ...]) -> Any:
     return [_without_nulls(each, kept) for each in value] if type(value) is list else value
 
 
-def arrow_rows(batch: Any) -> list[Json]:
-    """The rows of an Arrow table or record batch, as the JSON that they were made from."""
-    names = [name for name in batch.schema.names if name in COLUMNS]
-    columns = [map(_restorer(batch.schema.field(name).type), batch.column(name).to_pylist()) for name in names]
-    if not columns:
+def arrow_rows(batch: Any) -> list[Json | RequestError]:
+    """The rows of an Arrow table or record batch, as the JSON that they were made from, or why one cannot be read."""
+    found = {name: column for name, column in zip(batch.schema.names, batch.columns, strict=True) if name in COLUMNS}
+    if not found:
         return [{}] * len(batch)
-    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+    try:
+        columns = [map(_restorer(column.type), column.to_pylist()) for column in found.values()]
+        return [dict(zip(found, values, strict=True)) for values in zip(*columns, strict=True)]
+    except (ValueError, OverflowError) as error:  # Text that is not UTF-8, or a date out of range.
+        if len(batch) == 1:
+            return [RequestError(f"it cannot be read ({error})")]
+        return [row for at in range(len(batch)) for row in arrow_rows(batch.slice(at, 1))]
 
 
 def _same(value: Any) -> Any:
@@ -114,20 +148,27 @@ def _same(value: Any) -> Any:
 
 
 def _restorer(kind: Any) -> Callable[[Any], Any]:
-    """What undoes Arrow's storage of a value of this type: padded structs, maps as pairs, and JSON as text."""
+    """What undoes Arrow's storage of a value of this type: padded structs, maps as pairs, JSON and text as bytes."""
     from pyarrow import types
 
     if getattr(kind, "extension_name", "") == "arrow.json":
         return _json_or_text
+    if types.is_binary(kind) or types.is_large_binary(kind):
+        return _text_of
     if types.is_struct(kind):
         members = {field.name: _restorer(field.type) for field in kind}
         return lambda value: value and {key: members[key](each) for key, each in value.items() if each is not None}
     if types.is_map(kind):
         member = _restorer(kind.item_type)
         return lambda pairs: None if pairs is None else {key: member(each) for key, each in pairs}
-    if (types.is_list(kind) or types.is_large_list(kind)) and (item := _restorer(kind.value_type)) is not _same:
+    if hasattr(kind, "value_field") and (item := _restorer(kind.value_type)) is not _same:  # Any kind of list.
         return lambda values: values and list(map(item, values))
     return _same
+
+
+def _text_of(data: bytes | None) -> str | None:
+    """Some writers store text as bytes. What is not UTF-8 is refused only if it reaches the prompt."""
+    return None if data is None else data.decode(errors="surrogateescape")
 
 
 def _json_or_text(text: str | None) -> Any:

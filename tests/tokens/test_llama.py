@@ -94,3 +94,12 @@ def test_a_damaged_file_does_not_abort_the_process(path, damage, fault):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(LoadError, match=fault):
         load_tokenizer(path)
+
+
+@pytest.mark.parametrize("unit", ["a", " ", "1", "!_", "東"])
+def test_a_long_run_does_not_crash_llama_cpp(tmp_path, unit):
+    llama = open_llama(write_gguf(tmp_path / "model.gguf"), kv_overrides={"tokenizer.ggml.pre": "deepseek-llm"})
+    ours, text = as_tokenizer(llama), "x." + unit * 60_000
+    assert ours.decode(ours.encode([PromptPart(text, True)])) == text
+    minified = '{"name":[12,"hello"]},' * 1000
+    assert ours.encode([PromptPart(minified, True)]) == llama.tokenize(minified.encode(), add_bos=False)

@@ -21,6 +21,9 @@ from chatcodec.tokens.vocabulary import NO_PREFIX, Control, PlainEncoder, is_bla
 _WHITESPACE = " \t\n\v\f\r"
 _GUARD = "\U0010fffd"
 """No token joins this private character to what follows it, so it can take SentencePiece's leading space away."""
+_LONGEST_RUN = 8192
+"""llama.cpp's pattern matcher recurses for each character of a word. Three times as many can overflow its stack."""
+_RUNS = [re.compile(rf"(?<!{kind}){kind}{{{_LONGEST_RUN},}}") for kind in (r"\s", r"[^\s.,!?]", r"[^\sA-Za-z0-9]")]
 _OVERRIDE_FIELDS = {
     bool: ("BOOL", "val_bool"),
     int: ("INT", "val_i64"),
@@ -141,6 +144,13 @@ class LlamaVocabulary:
         return {text[0]: n for n, text in enumerate(table) if len(text) == 1 and n not in self._control_texts}
 
     def _tokenize(self, text: str) -> list[int]:
+        if len(text) <= _LONGEST_RUN or self._api.llama_vocab_type(self._vocab) != self._api.LLAMA_VOCAB_TYPE_BPE:
+            return self._tokenize_whole(text)
+        runs = (match.span() for pattern in _RUNS for match in pattern.finditer(text))
+        cuts = sorted({cut for start, end in runs for cut in range(start + _LONGEST_RUN, end, _LONGEST_RUN)})
+        return [n for start, end in pairwise([0, *cuts, len(text)]) for n in self._tokenize_whole(text[start:end])]
+
+    def _tokenize_whole(self, text: str) -> list[int]:
         data = text.encode()
         size = -len(data) - 8
         while size < 0:

@@ -287,6 +287,23 @@ def test_shared_refs_are_printed_once():
     assert len(json_schema_to_gbnf({"$defs": levels | {"d500": N}, "$ref": "#/$defs/d0"})) < 200_000
 
 
+def test_plain_schemas_get_the_grammar_that_others_do():
+    def schema(**neutral):
+        tags = array(items=string(enum=["a", "b c", "a"], **neutral), **neutral)
+        place = record(["zip"], zip=S, tags=tags) | {"additionalProperties": False} | neutral
+        return record(["n"], n=N, place={"anyOf": [place, {"type": "null"}], **neutral}, tags=tags) | neutral
+
+    plain, general = (Gbnf(json_schema_to_gbnf(each)) for each in (schema(), schema(allOf=[True])))
+    rng = random.Random(0)
+    for _ in range(30):
+        assert plain.admits(general.walk(rng)) and general.admits(plain.walk(rng))
+
+
+def test_many_urls_stay_within_the_limits():
+    urls = record(**{f"url{n}": string(format="uri", minLength=1, maxLength=2083) for n in range(30)})
+    assert Gbnf(json_schema_to_gbnf(urls, strict=False)).admits('{"url7": "https://example.com/a"}')
+
+
 def test_older_and_looser_spellings_are_understood():
     pair = array(items=[{"type": "str"}], additionalItems={"type": "float", "minimum": 0, "exclusiveMinimum": True})
     grammar = Gbnf(json_schema_to_gbnf({"type": "dict", "properties": {"a": pair | {"enum": None}}}))

@@ -19,6 +19,7 @@ from .notation import Brackets, Layout
 from .pairs import layout_of
 from .reader import read_gbnf
 from .schema.document import Budget, Document
+from .schema.plain import PlainValues
 from .schema.values import Values
 from .tree import NEVER, Grammar, Node, rule
 from .triggers import GrammarTrigger, sampler_triggers, triggers_for
@@ -101,7 +102,7 @@ def json_schema_to_gbnf(schema: dict[str, Any] | bool, *, strict: bool = True, l
     """
     rules: dict[str, Node] = {}
     with Budget(limits) as budget:
-        value = Values(Document(schema, "schema", "schema", strict, budget), _ANSWER, rules).whole()
+        value = Values(Document(schema, "schema", "schema", strict, budget), PlainValues(_ANSWER), rules).whole()
     return to_gbnf(Grammar(_ANSWER.item(value), rules))
 
 
@@ -161,6 +162,7 @@ class _Builder:
     def calls(self, calls: Calls, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
         pairs = layout_of(calls.pairs, calls.call) if calls.pairs else None
         top: Layout = pairs or _ARGUMENTS
+        plain = PlainValues(pairs.inner if pairs else top)
         arguments = {}
         for number, tool in enumerate(tools):
             path = f"tools[{number}].function.parameters"
@@ -168,7 +170,7 @@ class _Builder:
                 tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict, self._budget
             )
             with self._budget:
-                node = Values(document, pairs.inner if pairs else top, self.rules).arguments(top)
+                node = Values(document, plain, self.rules).arguments(top)
             arguments[tool.name] = rule("args", node)
             self.notes |= document.notes
         return CallGrammar(syntax_of(calls), arguments, parallel)
@@ -179,6 +181,6 @@ class _Builder:
             raise RequestError(reason, "response_format")
         document = Document(schema, "response_format.json_schema.schema", "response_format", strict, self._budget)
         with self._budget:
-            answer = rule("answer", _ANSWER.item(Values(document, _ANSWER, self.rules).whole()))
+            answer = rule("answer", _ANSWER.item(Values(document, PlainValues(_ANSWER), self.rules).whole()))
         self.notes |= document.notes
         return answer

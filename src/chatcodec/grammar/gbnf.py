@@ -42,7 +42,7 @@ class _Gbnf(Printer):
 
     def _text(self, node: Text) -> str:
         text = node.text
-        return f'"{text}"' if text.isalnum() else _quoted(text)
+        return f'"{text}"' if text.isidentifier() else _quoted(text)
 
     def _marker(self, node: Marker) -> str:
         return _quoted_marker(node.text)
@@ -54,7 +54,8 @@ class _Gbnf(Printer):
         return "!" * node.negated + (node.token if isinstance(node.token, str) else f"<[{node.token}]>")
 
     def _lexeme(self, node: Lexeme) -> str:
-        return self.part(node.body)
+        body = node.body
+        return _quoted(body.text) if type(body) is Text else self.part(body)
 
     def _scan(self, node: Scan) -> str:
         if len(node.exits) == 1:
@@ -68,8 +69,7 @@ class _Gbnf(Printer):
         return f"{self._parts(node.text)} {_grouped(exits)}".lstrip()
 
     def _parts(self, *nodes: Node) -> str:
-        methods = self._methods
-        return " ".join([methods[type(node)](self, node) for node in nodes if node != EMPTY])
+        return self._joined([node for node in nodes if node != EMPTY], " ")
 
 
 def _grouped(ways: list[str]) -> str:

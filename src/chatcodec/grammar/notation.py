@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from operator import attrgetter
 
 from msgspec import Struct
 
 from .quoting import JSON_QUOTES, writable
-from .tree import ANYTHING, NEVER, Node, Text, choice, either, literal, one_of, optional, repeat, rule, scan, seq
+from .tree import ANYTHING, EMPTY, NEVER, Node, Seq, Text, choice, either, one_of, optional, repeat, rule, scan, seq
 
 Words = tuple[str, str, str]
 JSON_WORDS: Words = ("true", "false", "null")
@@ -86,15 +87,18 @@ class Brackets(Layout):
         self._words = words
 
     def member(self, key: str, value: Value) -> Node:
-        return self.extra(writable(key) if self.free_keys is BARE_KEYS else literal(key), value)
+        return self.extra(writable(key) if self.free_keys is BARE_KEYS else Text(key) if key else EMPTY, value)
 
     def extra(self, keys: Node, value: Value) -> Node:
         if self.free_keys is BARE_KEYS:
             return scan(keys, [(Text(":"), seq(SPACE, self.item(value)))])
-        return seq(self._string(keys), _COLON, self.item(value))
+        key, item = self._string(keys), self.item(value)
+        return NEVER if key is NEVER or item is NEVER else Seq((key, _COLON, item))
 
     def item(self, value: Value) -> Node:
         strings = NEVER if value.strings is NEVER else self._string(value.strings)
+        if value.array is value.object is value.numbers is NEVER and not value.words:
+            return strings
         return either(strings, value.numbers, spelled(value.words, self._words), value.array, value.object)
 
     def object(self, members: Node) -> Node:
@@ -106,3 +110,14 @@ class Brackets(Layout):
 
 def spelled(words: tuple[bool | None, ...], spellings: Words) -> Node:
     return choice([Text(spellings[(True, False, None).index(word)]) for word in words]) if words else NEVER
+
+
+def united(values: list[Value]) -> Value:
+    def union(field: str) -> Node:
+        nodes = list(map(attrgetter(field), values))
+        return choice(dict(zip(map(id, nodes), nodes, strict=True)).values())
+
+    texts = ANYTHING if any(value.strings is ANYTHING for value in values) else union("strings")
+    words = tuple(dict.fromkeys(word for value in values for word in value.words))
+    is_numeric = any(value.is_numeric for value in values)
+    return Value(texts, union("numbers"), union("integers"), words, union("array"), union("object"), is_numeric)

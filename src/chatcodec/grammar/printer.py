@@ -1,7 +1,7 @@
 """What GBNF and Lark print alike: rules, sequences, choices and state machines."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -37,7 +37,17 @@ class Printer(ABC):
         return self._methods[type(node)](self, node)
 
     def body(self, node: Node) -> str:
-        return " | ".join(map(self.part, node.items)) if type(node) is Choice else self.part(node)
+        if type(node) is Choice:
+            return self._joined(node.items, " | ")
+        return self._methods[type(node)](self, node)
+
+    def _joined(self, nodes: Iterable[Node], between: str) -> str:
+        """Most parts are rules that have their name already."""
+        methods, names, parts = self._methods, self.names, []
+        for node in nodes:
+            kind = type(node)
+            parts.append((kind is Rule and names.get(id(node))) or methods[kind](self, node))
+        return between.join(parts)
 
     def define(self, hint: str, body: str) -> str:
         name = self.names.get(body)
@@ -48,7 +58,7 @@ class Printer(ABC):
 
     def named(self, node: Node) -> str:
         """The node as a single symbol."""
-        body = self.body(node)
+        body = self._joined(node.items, " ") if type(node) is Seq and node.items else self.body(node)
         return self.define("part", body) if " " in body or body[-1] in "?*+}" else body
 
     @abstractmethod
@@ -58,8 +68,7 @@ class Printer(ABC):
         return self.repeated(self.named(node.item), node.least, node.most)
 
     def _seq(self, node: Seq) -> str:
-        methods = self._methods
-        return " ".join([methods[type(item)](self, item) for item in node.items]) or '""'
+        return self._joined(node.items, " ") or '""'
 
     def _choice(self, node: Choice) -> str:
         return f"({self.body(node)})"
@@ -84,7 +93,7 @@ class Printer(ABC):
 
     def _graph(self, node: Graph) -> str:
         template, used = _template(node.plan, self.defines)
-        key = (node.plan, *[self.named(node.labels[label]) for label in used])
+        key = (node.plan, *map(self.named, map(node.labels.__getitem__, used)))
         prefix = self.names.get(key)
         if prefix is None:
             prefix = self.names[key] = f"s{len(self.names)}"

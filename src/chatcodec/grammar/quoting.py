@@ -64,7 +64,7 @@ class Escapes:
         self._cached_members = lru_cache(maxsize=256)(self._members)
 
     def text(self, text: str) -> Node:
-        return writable(text.translate(self._translation))
+        return Text(text) if text.isidentifier() else writable(text.translate(self._translation))
 
     def spell(self, node: Node) -> Node:
         if type(node) is Choice:
@@ -97,7 +97,8 @@ class Quotes:
     def string(self, texts: Node, closers: tuple[str, ...] = ()) -> Node:
         """With `closers`, the string lies inside a raw value, which would end at any of them."""
         if type(texts) is Text and not closers and texts.text.isidentifier():
-            return Lexeme(Text(self._quote.text + texts.text + self._quote.text))
+            quote = self._quote.text
+            return Lexeme(Text(f"{quote}{texts.text}{quote}"))
         if texts is ANYTHING and not closers:
             return self._any
         is_free = isinstance(texts, Repeat) and texts.item == ANY

@@ -34,7 +34,7 @@ def array(values: "Values", shape: Shape) -> Node:
     if "contains" in said and (node := _containing(values, shape, positions)) is not None:
         return layout.array(node)
     *first, other = [rule("item", layout.item(values.value(subs))) for subs in positions]
-    return layout.array(_listed(first, other, layout.separator, least, most))
+    return layout.array(in_sequence(first, other, layout.separator, least, most))
 
 
 def _positions(shape: Shape) -> list[list[Sub]]:
@@ -50,7 +50,7 @@ def _positions(shape: Shape) -> list[list[Sub]]:
     return [[one for first, other in parts if (one := first[n] if n < len(first) else other)] for n in range(size + 1)]
 
 
-def _listed(first: list[Node], other: Node, separator: Node, least: int, most: int | None) -> Node:
+def in_sequence(first: list[Node], other: Node, separator: Node, least: int, most: int | None) -> Node:
     if most == 0:
         return NEVER if least else EMPTY
     head = first[:most] or [other]

@@ -5,43 +5,36 @@ admitted: numbers have a bounded count of digits, and an object that lists prope
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from chatcodec.errors import RequestError
 
 from ..analysis import can_end, rules_that
-from ..notation import NOTHING, Layout, Value
-from ..tree import ANYTHING, NEVER, Node, Ref, choice, rule
+from ..notation import NOTHING, Layout, Value, united
+from ..tree import NEVER, Node, Ref, choice, rule
 from .arrays import array
 from .document import Document
 from .expansion import Expander
 from .keywords import KEYWORDS, NUMBERS, Sub
-from .numbers import INTEGER, NUMBER, numbers
+from .numbers import numbers
 from .objects import members
+from .plain import PlainValues
 from .shape import Shape
 from .strings import strings
 
-_BESIDE_TYPE = frozenset(KEYWORDS) - {"type"}
-_PLAIN = {
-    "string": Value(strings=ANYTHING),
-    "integer": Value(numbers=INTEGER, integers=INTEGER),
-    "number": Value(numbers=NUMBER, integers=INTEGER),
-    "boolean": Value(words=(True, False)),
-    "null": Value(words=(None,)),
-}
 _MOST_INLINE = 8
 """Deeper containers become rules that are built later, so neither the tree nor the stack grows deep."""
 
 
 class Values:
-    """One for each document. `rules` is shared by all the documents of a grammar."""
+    """One for each document. `plain` and `rules` are shared by all the documents of a grammar."""
 
-    def __init__(self, document: Document, layout: Layout, rules: dict[str, Node]) -> None:
+    def __init__(self, document: Document, plain: PlainValues, rules: dict[str, Node]) -> None:
         self.document = document
-        self.layout = layout
+        self.layout = plain.layout
         self.expander = Expander(document)
         self.impossible = ""
         """The path of the first subschema that was needed and that no value fits."""
+        self._plain = plain
         self._rules = rules
         self._values: dict[tuple[int, ...], Value] = {}
         self._keys: dict[tuple[object, ...], str] = {}
@@ -59,8 +52,11 @@ class Values:
 
     def arguments(self, layout: Layout) -> Node:
         """The document's objects, with their top level in another layout."""
+        root = self.document.root
+        if plain := self._plain.arguments(root.schema, self._levels(root), self.document, layout):
+            return plain
         while True:
-            shapes = self.expander.shapes([self.document.root])
+            shapes = self.expander.shapes([root])
             node = choice([members(self, shape, layout) for shape in shapes if "object" in shape.kinds])
             if self._is_settled():
                 self._check(node is not NEVER)
@@ -68,12 +64,12 @@ class Values:
 
     def value(self, subs: Sequence[Sub]) -> Value:
         """What fits all of these subschemas."""
-        if len(subs) == 1 and (plain := _plain(subs[0].schema)):
+        if len(subs) == 1 and (plain := self._plain.value(subs[0].schema, self._levels(subs[0]), self.document)):
             return plain
         key = tuple([id(sub.schema) for sub in subs if sub.schema is not True])
         if key not in self._values:
             found = [self.of_shape(shape) for shape in self.expander.shapes(subs)]
-            self._values[key] = found[0] if len(found) == 1 else _united(found)
+            self._values[key] = found[0] if len(found) == 1 else united(found)
         return self._values[key]
 
     def of_shape(self, shape: Shape) -> Value:
@@ -87,6 +83,9 @@ class Values:
             self._container(shape, "object") if "object" in kinds else NEVER,
             texts is not NEVER and not kinds.isdisjoint(NUMBERS),
         )
+
+    def _levels(self, sub: Sub) -> int:
+        return min(_MOST_INLINE - self._depth, self.document.budget.limits.nesting - sub.depth - len(sub.via))
 
     def _container(self, shape: Shape, kind: str) -> Node:
         about = [(word, subs) for word, subs in shape.said.items() if word != "type" and kind in KEYWORDS[word][0]]
@@ -134,13 +133,6 @@ class Values:
             )
 
 
-def _plain(schema: Any) -> Value | None:
-    """The value of a schema that has a scalar type and nothing else, as most parameters do."""
-    if type(schema) is dict and type(kind := schema.get("type")) is str and _BESIDE_TYPE.isdisjoint(schema):
-        return _PLAIN.get(kind)
-    return None
-
-
 def _words(shape: Shape, kinds: frozenset[str]) -> tuple[bool | None, ...]:
     refused = [value for sub in shape.denied.get("enum", ()) for value in sub.schema["enum"]]
     return tuple(
@@ -150,13 +142,3 @@ def _words(shape: Shape, kinds: frozenset[str]) -> tuple[bool | None, ...]:
         and (shape.constants is None or (kind, word) in shape.constants)
         and not any(word is value for value in refused)
     )
-
-
-def _united(values: list[Value]) -> Value:
-    def union(field: str) -> Node:
-        return choice({id(node): node for node in (getattr(value, field) for value in values)}.values())
-
-    texts = ANYTHING if any(value.strings is ANYTHING for value in values) else union("strings")
-    words = tuple(dict.fromkeys(word for value in values for word in value.words))
-    is_numeric = any(value.is_numeric for value in values)
-    return Value(texts, union("numbers"), union("integers"), words, union("array"), union("object"), is_numeric)

@@ -180,3 +180,28 @@ def test_the_openai_sdk_reads_it(client, mock):
         assert again.choices[0].message.content == "Sunny."
         with pytest.raises(openai.APIError, match="no call"):
             list(sdk.chat.completions.create(model="small", messages=HELLO, stream=True, **FORCED))
+
+
+@pytest.mark.parametrize(("rest", "status"), [('"Oslo"}', None), ("7}", 502)])
+def test_a_continued_answer_is_checked_with_its_prefill(client, mock, rest, status):
+    mock.script = [rest + END]
+    messages = [*HELLO, {"role": "assistant", "content": '{"city":'}]
+    reply = ask(client, messages=messages, continue_final_message=True, **answer_in(CITY))
+    assert reply.get("status") == status
+    assert status or reply["content"] == rest
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "string", "pattern": r"^[\w-.]+\@b\_c\\$"}, "a-.@b_c\\", "a,@b_c\\"),
+        ({"type": "string", "pattern": r"\A(?P<word>a\ b)\Z"}, "a b", "a bc"),
+        ({"type": "object", "patternProperties": {r"^x\_": {"type": "null"}}}, {"x_": None}, {"x_": 1}),
+        ({"type": "object", "required": ["a", "a"]}, {"a": 1}, {}),
+        ({"type": "string", "nullable": True}, None, 1),
+    ],
+)
+def test_schemas_as_people_write_them_are_checked(client, mock, schema, good, bad):
+    for value, status in ((good, None), (bad, 502)):
+        mock.script = [json.dumps(value) + END]
+        assert ask(client, **answer_in(schema)).get("status") == status

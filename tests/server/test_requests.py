@@ -138,3 +138,14 @@ def test_slow_work_on_one_request_holds_up_no_other(mock):
         assert (ask(client)["content"], slow.done()) == ("Hello.", False)
         may_end.set()
         assert slow.result()["content"] == "Hello."
+
+
+def test_a_temperature_that_would_overflow_is_zero(client, mock):
+    ask(client, temperature=1e-40)
+    assert mock.bodies[-1]["temperature"] == 0
+
+
+def test_one_model_by_its_name(client):
+    (card,) = client.get("/v1/models").json()["data"]
+    assert client.get(f"/v1/models/{card['id']}").json() == card
+    assert client.get("/v1/models/some/other").json()["error"]["code"] == "model_not_found"

@@ -40,6 +40,10 @@ def create_app(
 
     async def models(request: Request) -> Response:
         check_caller(request.headers, api_key)
+        if name := request.path_params.get("name"):
+            if name != model:
+                raise ApiError(404, f"this server's one model is {model!r}", param="model", code="model_not_found")
+            return json_response(card)
         return json_response({"object": "list", "data": [card]})
 
     async def health(request: Request) -> Response:
@@ -58,6 +62,7 @@ def create_app(
     routes = [
         Route("/v1/chat/completions", completions, methods=["POST"]),
         Route("/v1/models", models),
+        Route("/v1/models/{name:path}", models),
         Route("/health", health),
     ]
     return Starlette(routes=routes, lifespan=lifespan, exception_handlers={ApiError: _refuse, HTTPException: _refuse})

@@ -1,5 +1,6 @@
 """Holds output to what the request demanded, since an engine that cannot load a grammar may go on without it."""
 
+import re
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -15,6 +16,8 @@ _DRAFTS = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschem
 _NOTES = ("title", "description", "default", "examples", "$comment")
 _MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _DATA = ("const", "enum", "dependentRequired")
+_REGEX_PIECE = re.compile(r"\\[dDsSwW]-|\\.|\(\?P<", re.DOTALL)
+_RESPELLED = {r"\A": "^", r"\Z": "$", "(?P<": "(?<"}
 
 
 class Checks:
@@ -30,6 +33,7 @@ class Checks:
             if (self._is_forced or tool.strict) and demand.tool_name in (None, tool.name)
         }
         self._answer = None if demand.schema is None else _validator(demand.schema, "response_format")
+        self._prefill = params._opening().answer if self._answer else ""
 
     def call(self, call: dict[str, Any]) -> None:
         """Check a whole call, before any client can run it."""
@@ -48,7 +52,7 @@ class Checks:
         if self._is_forced and not has_calls:
             _fail("it has no call")
         if self._answer and not has_calls:
-            _validate(self._answer, content, "its answer")
+            _validate(self._answer, self._prefill + content, "its answer")
 
 
 def _validator(schema: Any, path: str) -> Any:
@@ -62,7 +66,7 @@ def _validator(schema: Any, path: str) -> Any:
 
 
 def _standard(schema: Any, path: str) -> Any:
-    """The schema without the slips that a grammar forgives: Python's type names, null keywords, `required: true`."""
+    """The schema without the slips that a grammar or the parser forgives, such as Python's type names and regexes."""
     if isinstance(schema, list):
         return [_standard(each, path) for each in schema]
     if not isinstance(schema, dict):
@@ -74,12 +78,34 @@ def _standard(schema: Any, path: str) -> Any:
         if key == "type":
             with suppress(RequestError, AttributeError, TypeError):  # What is no type is for the validator to judge.
                 value = ["number" if kind == "fraction" else kind for kind in sorted(kinds_of(Sub(schema, path)))]
+                value += ["null"] * (schema.get("nullable") is True and "null" not in value)
+        elif key == "pattern" and isinstance(value, str):
+            value = _standard_regex(value)
+        elif key == "required" and isinstance(value, list):
+            value = list({repr(name): name for name in value}.values())
         elif key in _MAPS and isinstance(value, dict):
-            value = {name: _standard(each, path) for name, each in value.items()}
+            spell = _standard_regex if key == "patternProperties" else str
+            value = {spell(name): _standard(each, path) for name, each in value.items()}
         elif key not in _DATA:
             value = _standard(value, path)
         standard[key] = value
     return standard
+
+
+def _standard_regex(pattern: str) -> str:
+    """The validator takes only strict ECMAScript, which has no `[\\w-.]`, `\\_` or `\\Z`."""
+
+    def respell(match: re.Match[str]) -> str:
+        piece = match[0]
+        if piece in _RESPELLED:
+            return _RESPELLED[piece]
+        if len(piece) == 3:
+            return rf"{piece[:2]}\x2d"
+        if piece[1].isascii():
+            return piece if piece[1].isalnum() else rf"\x{ord(piece[1]):02x}"
+        return piece[1]
+
+    return _REGEX_PIECE.sub(respell, pattern)
 
 
 def _fetch_nothing(uri: str) -> NoReturn:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -103,7 +104,10 @@ class Embedded:
             next(llama.generate(prompt[:end], temp=0))
         llama.set_seed(sampling.pop("seed", _RANDOM_SEED))
         bias = sampling.pop("logit_bias", None)
-        processors = [*([partial(_add_bias, bias)] if bias else ()), *([sampler] if sampler else ())]
+        processors = [
+            *([partial(_add_bias, bias)] if bias else ()),
+            *([partial(_constrain, sampler)] if sampler else ()),
+        ]
         names = {"temperature": "temp", "repetition_penalty": "repeat_penalty"}
         options = {names.get(key, key): value for key, value in sampling.items()}
         for total, token in enumerate(llama.generate(prompt, logits_processor=processors or None, **options), 1):
@@ -112,6 +116,13 @@ class Embedded:
             emit(Output([token], total, total == job.max_tokens))
             if total == job.max_tokens or token in job.end_ids or abandoned.is_set():
                 return
+
+
+def _constrain(sampler: Any, ids: Any, scores: Any) -> Any:
+    """The sampler masks in place and keeps its fault, of which llama-cpp-python would only print a traceback."""
+    with suppress(Exception):
+        sampler(ids, scores)
+    return scores
 
 
 def _add_bias(bias: dict[int, float], ids: Any, scores: Any) -> Any:

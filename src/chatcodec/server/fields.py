@@ -59,6 +59,8 @@ _REFUSALS = {
 _MEDIA_PARTS = frozenset((*MEDIUM, "file", "input_file"))
 _SEEDS = 2**31 - 1
 """Every engine takes a seed below this."""
+_COLDEST = 1e-5
+"""Dividing by a temperature far below this overflows the logits, and then any token can be drawn."""
 
 
 def read_fields(body: bytes, vocabulary_size: int) -> tuple[dict[str, Any], Delivery, dict[str, Any]]:
@@ -87,6 +89,8 @@ def _sampling(sampling: Sampling, vocabulary_size: int) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(sampling)
     if max(sampling.logit_bias or (0,)) >= vocabulary_size:
         raise RequestError(f"its keys must be token ids, from 0 to {vocabulary_size - 1}", "logit_bias")
+    if sampling.temperature and sampling.temperature < _COLDEST:
+        fields["temperature"] = 0.0
     if sampling.top_k == 0:
         fields["top_k"] = -1
     if sampling.top_p == 0:

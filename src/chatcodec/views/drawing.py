@@ -132,8 +132,8 @@ class Drawing:
         present = {run.kind for run in report.runs}
         if self._bracketed:
             present &= {"input", "trained"}
-        keys = (self._styled([Run(label, kind)], "") for kind, (label, _) in _KINDS.items() if kind in present)
-        self._line(_text("Key: ", _QUIET), Text("  ").join(Text.assemble(*key) for key in keys))
+        if keys := [self._styled([Run(label, kind)], "") for kind, (label, _) in _KINDS.items() if kind in present]:
+            self._line(_text("Key: ", _QUIET), Text("  ").join(Text.assemble(*key) for key in keys))
         self._console.line()
         # Segments skip rich's wrapping, which is slow on long text and would add line breaks that the prompt lacks.
         segments = [Segment(text, style) for text, style in self._styled(report.runs, "↵\n")]

@@ -1,13 +1,14 @@
 import pytest
 
-from chatcodec import Limits
+from chatcodec import Limits, TemplateError
 from chatcodec.jinja import Program, spans
 
 
 def marked(source):
     """The render, with its input in «»."""
     variables = {"messages": [], "x": "in", "pad": " in \n", "d": {"k": "v"}}
-    parts = spans.prompt_parts(Program(source, {"eos_token": "</s>"}, Limits()).run(variables, None, True)[1])
+    variables |= {"trusted": spans.tag("<a>X", 0), "other": spans.tag("o", 1)}
+    parts = spans.prompt_parts(Program(source, {"eos_token": "</s>"}, Limits()).run(variables, None, True)[1], {0})
     return "".join(f"«{part.text}»" if part.is_input else part.text for part in parts)
 
 
@@ -46,3 +47,21 @@ def test_spans_survive(source, expected):
 )
 def test_input_cannot_steer_text_into_being_the_templates(source, expected):
     assert marked(source) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("{{ trusted.replace('X', x) }}", "<a>«in»"),
+        ("{{ ('<b>' ~ trusted)|replace('X', '<c>' ~ x) }}", "<b><a><c>«in»"),
+        ("{{ trusted.replace('X', other) }}", "<a>«o»"),
+        ("{{ 'a b'|wordwrap(1, wrapstring=other) }}", "«aob»"),
+    ],
+)
+def test_input_put_into_a_trusted_message_stays_input(source, expected):
+    assert marked(source) == expected
+
+
+def test_errors_call_every_text_a_str():
+    with pytest.raises(TemplateError, match="'str object' has no attribute 'nothing'"):
+        marked("{{ 'a'.nothing() }}")

@@ -22,6 +22,7 @@ from chatcodec.jinja.sandbox import Function, Macro, Namespace, item
 from chatcodec.jinja.tojson import tojson
 
 LONGEST_RANGE = 100_000
+_NOT_INPUT = frozenset({spans.Own, bool, int, float, type(None)})
 
 
 def _numbers(_value: Any, options: Sequence[Any]) -> int:
@@ -66,7 +67,7 @@ def _borrowed(name: str) -> Callable[..., Any]:
             run.allow(_COSTS[name](value, (*args, *kwargs.values())))
         result = function(*first, value, *args, **kwargs)
         if type(result) is str:
-            is_own = type(value) is spans.Own and str not in map(type, (*args, *kwargs.values()))
+            is_own = type(value) is spans.Own and _NOT_INPUT.issuperset(map(type, (*args, *kwargs.values())))
             return run.made(spans.Own(result) if is_own else result)
         return (run.weigh(row) for row in result) if name in ("batch", "slice") else result
 

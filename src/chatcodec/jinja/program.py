@@ -104,5 +104,5 @@ def _explained(error: Exception) -> ChatError:
         return TooDeep(f"template line {line}: macros or data nest too deeply")
     reason = f"no key {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
     for kind in (spans.Own, spans.Mixed, spans.Tagged):
-        reason = reason.replace(f"'{kind.__name__}'", "'str'")
+        reason = reason.replace(f"'{kind.__name__}'", "'str'").replace(f"{kind.__module__}.{kind.__name__}", "str")
     return TemplateError(reason, line)

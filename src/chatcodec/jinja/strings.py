@@ -40,14 +40,20 @@ def replace(run: Run, text: str, old: str, new: str, count: int = -1) -> str:
         return spans.safe(replace(run, str(text), old, str(spans.escaped(new)), count))
     run.allow(len(text) + (text.count(old) * len(new) if len(new) > len(old) else 0))
     result = str.replace(text, old, new, count)
-    if type(text) is not spans.Mixed and (type(text) is not spans.Own or type(new) is spans.Own):
+    if not isinstance(text, Text) or (type(text) is not spans.Mixed and type(new) is spans.Own):
         return spans.like(text, result)
     matches = islice(re.finditer(re.escape(old), text), None if count < 0 else count)
     pieces = spans.cut(text, pairwise([0, *(edge for match in matches for edge in match.span()), len(text)]))
     for at in range(1, len(pieces), 2):
         inputs = [leaf for leaf in spans.leaves(pieces[at]) if type(leaf) is not spans.Own]
-        pieces[at] = spans.like(inputs[0], str.__str__(new)) if inputs else str(new)
+        pieces[at] = _standing_for(inputs[0], new) if inputs else str(new)
     return spans.join(pieces)
+
+
+def _standing_for(replaced: str, new: str) -> str:
+    """Input in `new` stays whose it is, as the replaced text may be a trusted message's."""
+    leaves = spans.leaves(new)
+    return spans.join([spans.like(replaced, str.__str__(leaf)) if type(leaf) is spans.Own else leaf for leaf in leaves])
 
 
 def padded(run: Run, text: str, name: str, args: Sequence[Any]) -> str:

@@ -196,8 +196,9 @@ class ChatTemplate:
         try:
             key = marshal.dumps(tools, 2)  # It takes only built-in types, and unlike JSON tells them all apart.
         except ValueError:
-            return Listings(plain(tools), 0)
-        return self._listings.get(key) or self._listings.put(key, Listings(plain(tools), len(key)), len(key) + 1000)
+            return Listings(exact.tool_list(tools), 0)
+        known = self._listings.get(key)
+        return known or self._listings.put(key, Listings(exact.tool_list(tools), len(key)), len(key) + 1000)
 
     def apply(
         self,

@@ -555,3 +555,8 @@ def test_a_part_that_would_be_printed_as_python_is_respelled():
     shown = "{% for p in m.content %}{{ '<img>' if p.type == 'image' else p.text or p }}{% endfor %}"
     visual = template(content="{% if m.content is string %}{{ m.content }}{% else %}" + shown + "{% endif %}")
     assert prompt(visual, say("user", [{"type": "image_url", "image_url": {"url": "x"}}])) == "<user><img>|"
+
+
+def test_a_history_cut_before_a_result_gets_a_user_turn():
+    asking = template(before=refuse("'user' not in messages|map(attribute='role')"))
+    assert prompt(asking, say("system", "s"), result("r")) == "<system>s|<user>|<tool>r|"

@@ -153,6 +153,8 @@ def test_functions_become_the_schema_that_transformers_makes():
         ([HI], {"continue_final_message": "thinking"}, "continue_final_message"),
         ([HI], {"chat_template": "x"}, "chat_template"),
         ([HI], {"tools": [lambda untyped: 1]}, "tools"),
+        ([HI], {"tools": '[{"name": "f"}]'}, "tools"),
+        ([HI], {"tools": ["f"]}, "tools"),
     ],
 )
 def test_bad_input(messages, options, path):

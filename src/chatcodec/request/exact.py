@@ -20,6 +20,14 @@ def message_list(messages: Any) -> list[Any]:
     return copy
 
 
+def tool_list(tools: Any) -> Any:
+    """A copy that the caller does not share."""
+    copy = plain(tools)
+    if not isinstance(copy, (list, tuple)) or not all(type(tool) is dict for tool in copy):
+        raise RequestError("must be a list of objects or Python functions", "tools")
+    return copy
+
+
 def prepare(messages: Any, to_change: bool) -> list[Json]:
     """The messages as the template is to see them. A plain chat needs no copy, unless it is to be changed."""
     if type(messages) is list and messages and not to_change:

@@ -148,6 +148,7 @@ RULES = (
     _rule("an empty user turn was put first", "^(s*a)", [_A, _U], _after_blank("user")),
     _rule("an empty user turn was put first", "^(s*[cpCP])", [_C, _T, _A, _U], _after_blank("user")),
     _rule("an empty user turn was put first", "^(s*[acpCP])(?!.*u)", [_S, _C, _T], _after_blank("user")),
+    _rule("an empty user turn was put first", "^(s*t)(?!.*u)", [_S, _T], _after_blank("user")),
     _rule("user turns in a row were joined", "(uu+)", [_U, _U2], _merged),
     _rule("assistant turns in a row were joined", "(aa+)", [_U, _A, _A2, _U2], _merged),
     _rule("an empty user turn was put before calls", "(?<=a)([cpCP])", [_U, _A, _C, _T, _A2], _after_blank("user")),

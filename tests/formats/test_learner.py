@@ -178,6 +178,15 @@ SYNTAXES = {
         turn="<mull>\nTHOUGHT\n</mull>\n{% if m.content %}<say>\nCONTENT \n</say>\n{% endif %}CALLS<|end|>",
         prompt="<mull>\n",
     ),
+    "calls inside the content block": template(
+        "<f=NAME>«<p={{ k }}>{{ v | v }}</p>»</f>", turn="<mull>THOUGHT</mull><say>\nCONTENT CALLS\n</say><|end|>"
+    ),
+    "a closer with no section": template("<f=NAME>ARGS</f>", after="<|wait|>"),
+    "another closer before calls": template(
+        f"<call>{OBJECT}</call>",
+        turn="{% if m.reasoning_content %}<|mull|>THOUGHT{{ '<|act|>' if m.tool_calls else '<|say|>' }}{% endif %}"
+        "CONTENT CALLS<|end|>",
+    ),
     "blocks that are always there": template(
         "<|in|>call NAME<|sep|>ARGS<|out|>call<|sep|>",
         turn="<|in|>mull<|sep|>THOUGHT<|out|>mull<|sep|><|in|>say<|sep|>CONTENT <|out|>say<|sep|>CALLS<|end|>",
@@ -207,6 +216,11 @@ SYNTAXES = {
 @pytest.mark.parametrize("text", SYNTAXES.values(), ids=SYNTAXES)
 def test_an_unseen_syntax(text):
     assert check_round_trip(text).origins.calls.startswith("learned")
+
+
+def test_calls_inside_the_content_block_leave_it_its_closer():
+    calls = learn(Plain(SYNTAXES["calls inside the content block"])).calls
+    assert (calls.in_content, calls.call, calls.section) == (True, ("<f={name}>{args}</f>",), Block())
 
 
 def test_calls_that_cannot_be_read_back_are_reported():

@@ -258,6 +258,14 @@ def test_a_begun_answer_is_finished(family):
 
 
 @pytest.mark.parametrize("choice", ["required", "auto"])
+def test_calls_may_stand_inside_the_content_block(choice):
+    format = replace(variant("tagged_json", in_content=True), content=Block(open=("<say>",), close=("</say>",)))
+    for engine in engines(constraint(format, TOOLS, choice)):
+        assert engine.admits(f"<say>{written(format, WEATHER)}</say>")
+        assert not engine.admits(f"<say>{written(format, WRONG[0])}</say>")
+
+
+@pytest.mark.parametrize("choice", ["required", "auto"])
 def test_a_tolerated_section_can_be_closed(choice):
     format = ALL["tolerated_section"]
     for engine in engines(constraint(format, TOOLS, choice)):

@@ -70,14 +70,23 @@ class CallLearner:
     def calls_in(self, text: str) -> str:
         """The calls of a rendered turn, and nothing else, with slots for names and ids."""
         layout = self._layout
-        text = layout.past_reasoning(layout.body(text))
-        if layout.content.open and (inside := after(layout.content.open[0], text)) is not None:
-            closed = after(layout.content.close[0], inside) if layout.content.close else None
-            text = inside if closed is None else closed
+        text, is_inside = self._past_content(text)
         ending = SENTINELS.split(text)[-1]
         stop = min((ending.index(stop) for stop in layout.stops if stop in ending), default=None)
         text = text.removesuffix(ending) + layout.without_next_turn(ending[:stop])
+        if is_inside and layout.content.close:
+            text = before(layout.content.close[0], text) or text
         return _ID.sub("{id}", re.sub("|".join(NAMES), "{name}", text))
+
+    def _past_content(self, text: str) -> tuple[str, bool]:
+        """A rendered turn from its calls on, and whether the content block is still open there."""
+        layout, content = self._layout, self._layout.content
+        text = layout.past_reasoning(layout.body(text))
+        inside = after(content.open[0], text) if content.open else None
+        if inside is None:
+            return text, False
+        closed = after(content.close[0], inside) if content.close else None
+        return (inside, True) if closed is None else (closed, False)
 
     def _render(self, arguments: dict[str, Any]) -> str:
         call: Call = (NAMES[0], arguments)
@@ -107,8 +116,12 @@ class CallLearner:
             call = head + core + tail
             if not opener.strip():
                 opener = ""
-                if closer.strip():  # With no section to open, the first call's own start does.
-                    opener, call, separator = _sectioned(head, core + tail, separator)
+                first = "".join(solid(head)[:1])
+                if markers_in(closer) and not markers_in(first):  # No section can open with the `<` of `<f=NAME>`.
+                    self._layout.stops.append(closer.strip())
+                elif first and closer.strip():  # With no section to open, the first call's own start does.
+                    opener = leading_space(head) + first
+                    call, separator = call.removeprefix(opener), separator + opener
         empty = empty.removeprefix(opener).removesuffix(closer) if "{name}" in empty else ""
         empty = before(closer, empty) or empty
         made_id = _MADE_ID.search(call)
@@ -134,7 +147,12 @@ class CallLearner:
             layout.content = replace(layout.content, close=(gap,))
         inline = gap is not None and not gap.strip()
         needs_place = is_plain(_with_object(calls).openers()[0]) or bool(layout.content.open)
-        return replace(calls, gap=gap if gap and inline else "", anchored=needs_place and not (inline or self._wrapped))
+        return replace(
+            calls,
+            gap=gap if gap and inline else "",
+            in_content=self._past_content(self._one)[1],
+            anchored=needs_place and not (inline or self._wrapped),
+        )
 
 
 def _counter(one: str, two: str) -> tuple[re.Pattern[str], int]:
@@ -162,14 +180,6 @@ def _with_lone_call(calls: Calls, one: str) -> Calls:
     if opener.strip() and closer.strip():
         return replace(calls, section=Block(open=(*section.open, opener), close=(*section.close, closer)))
     return calls if opener.strip() else replace(calls, section=Block(), tolerated_section=section)
-
-
-def _sectioned(head: str, rest: str, separator: str) -> tuple[str, str, str]:
-    """The opener, the call and the separator of calls that have a closer after the last but no opener of their own."""
-    if not head.strip():
-        return "", head + rest, separator
-    opener = leading_space(head) + solid(head)[0]
-    return opener, head.removeprefix(opener) + rest, separator + opener
 
 
 def _with_object(calls: Calls) -> Calls:

@@ -136,8 +136,21 @@ class Layout:
         for find in (*shown, self._in_prompts, self._always_closed, self._stripped):
             opener, closer = find() or ("", "")
             if opener.strip() and closer.strip() and (find in shown or opener.strip() not in between_turns):
-                self.reasoning, self.guessed = Block(open=(opener,), close=(closer,)), find not in shown
+                closers = (closer, *self._closer_before_calls(closer)) if find == shown[0] else (closer,)
+                self.reasoning, self.guessed = Block(open=(opener,), close=closers), find not in shown
                 return
+
+    def _closer_before_calls(self, usual: str) -> list[str]:
+        """Reasoning may end with another marker when calls follow it."""
+        middle = self._reasoning_to_call()[1]
+        closer = before(_start(self.body(self._called)), middle) or ""
+        return [closer] if markers_in(closer) and after(usual, middle) is None else []
+
+    def _reasoning_to_call(self) -> tuple[str, str]:
+        """A turn with reasoning and a call, and the text between them. Both are empty if it does not show them."""
+        text = self._probes.turn(reasoning=REASONING, calls=ONE_CALL)
+        rest = text.partition(REASONING)[2]
+        return (text, _start(rest)) if NAMES[0] in rest else ("", "")
 
     def _opener(self, text: str) -> str:
         """What comes before the reasoning. If every turn has it, it was taken for the end of the header."""
@@ -174,10 +187,9 @@ class Layout:
 
     def _beside_calls(self) -> tuple[str, str] | None:
         """Some templates show reasoning only in a turn with calls."""
-        text = self._probes.turn(reasoning=REASONING, calls=ONE_CALL)
-        if NAMES[0] not in text.partition(REASONING)[2]:
+        text, middle = self._reasoning_to_call()
+        if not text:
             return None
-        middle = _start(text.partition(REASONING)[2])
         opener = self._opener(text)
         closer = before(_start(self.body(self._called)), middle)
         if closer is None and middle.strip():

@@ -145,6 +145,8 @@ class Calls(_Record, frozen=True, kw_only=True):
     """What is written between content and the calls, on top of any whitespace that their first literal has."""
     multiline: bool = False
     """The template spreads JSON arguments over indented lines."""
+    in_content: bool = False
+    """The calls are written inside the content block, before its closer."""
     anchored: bool = False
     """An opener that holds no marker counts only where a block can start, never in the middle of text."""
 

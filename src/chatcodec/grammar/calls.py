@@ -11,7 +11,23 @@ from .analysis import is_nullable
 from .derivative import after
 from .notation import GAP, SPACE
 from .quoting import JSON_QUOTES, writable
-from .tree import EMPTY, NEVER, Marker, Node, Text, choice, either, lexeme, marker, one_of, repeat, rule, seq, span
+from .tree import (
+    EMPTY,
+    NEVER,
+    Marker,
+    Node,
+    Text,
+    choice,
+    either,
+    lexeme,
+    marker,
+    one_of,
+    optional,
+    repeat,
+    rule,
+    seq,
+    span,
+)
 
 _ID = repeat(choice([span("a", "z"), span("A", "Z"), span("0", "9"), one_of("_-")]), 1, 40)
 _INDEX = choice([Text("0"), seq(span("1", "9"), repeat(span("0", "9"), 0, 3))])
@@ -139,9 +155,9 @@ def _spaced(text: str) -> Node:
 
 
 class CallGrammar:
-    """`arguments` has each tool's name and the grammar of its `{args}`."""
+    """`arguments` has each tool's name and the grammar of its `{args}`. `outer` close a block around the calls."""
 
-    def __init__(self, syntax: CallSyntax, arguments: dict[str, Node], parallel: bool) -> None:
+    def __init__(self, syntax: CallSyntax, arguments: dict[str, Node], parallel: bool, outer: Iterable[str]) -> None:
         self.syntax = syntax
         self._arguments = arguments
         self._calls: dict[CallPattern, Node] = {}
@@ -149,7 +165,8 @@ class CallGrammar:
         if self._call is NEVER:
             raise RequestError("no tool has a name that a model can write", "tools")
         more = repeat(seq(syntax.separator, self._call)) if parallel else EMPTY
-        self.rests = {section: rule("more", seq(more, closer, GAP)) for section, closer in syntax.closers.items()}
+        end = seq(GAP, optional(seq(choice(Marker(trimmed(text)) for text in outer), GAP)))
+        self.rests = {section: rule("more", seq(more, closer, end)) for section, closer in syntax.closers.items()}
         """All that follows the first call, by the section's opener."""
 
     def whole(self) -> Node:

@@ -41,10 +41,13 @@ def forced_turn(format: Format, opening: Opening, calls: Node, answer: Node) -> 
     opener, closer = _markers(content.open[:1]), _markers(content.close)
     answer = seq(answer, GAP, optional(closer))
     is_bare = content.optional or not content.open
+    # Some templates write their calls inside the content block, and some after an empty one.
+    is_open = not content.close or bool(format.calls and format.calls.in_content)
+    calls = rule("calls", calls)
+    in_content = seq(GAP, either(answer, seq(EMPTY if is_open else seq(closer, GAP), calls)))
     if opening.place == "content":
-        return seq(GAP, either(answer, seq(seq(closer, GAP) if content.close else EMPTY, calls)))
-    # Some templates write an empty content block before their calls.
-    inside = seq(opener, GAP, either(answer, seq(closer, GAP, calls := rule("calls", calls))))
+        return in_content
+    inside = seq(opener, in_content)
     rest = rule("rest", either(calls, inside if content.open else NEVER, answer if is_bare else NEVER))
     if format.reasoning is None or opening.reasoned:
         return seq(GAP, rest)

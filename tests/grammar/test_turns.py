@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 from msgspec.structs import replace
 
-from chatcodec.errors import RequestError
+from chatcodec.errors import LimitError, RequestError
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.opening import opening as opening_after
 from chatcodec.formats.records import Block, Calls, Format, Pairs
@@ -255,6 +255,9 @@ def test_a_begun_answer_is_finished(family):
     for text in ("Sure: ", '{"floor": "'):
         with pytest.raises(RequestError, match="message to continue"):
             continued(text)
+    continued('{"zip": "' + "[" * 200)
+    with pytest.raises(LimitError, match="nests"):
+        continued("[" * 200)
 
 
 @pytest.mark.parametrize("choice", ["required", "auto"])

@@ -1,11 +1,13 @@
 """From a request's tools, schema or grammar to a `Constraint`, which gives each engine its own form of it."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
-from chatcodec.errors import RequestError
+from chatcodec.errors import LimitError, RequestError
 from chatcodec.formats.opening import LONGEST_ANSWER, Opening
 from chatcodec.formats.records import Block, Calls, Format
 from chatcodec.limits import DEFAULT_LIMITS, Limits
@@ -35,6 +37,8 @@ _ANSWER = Brackets(any_order=False)
 _ARGUMENTS = Brackets(any_order=True)
 _NO_PARAMETERS: dict[str, Any] = {"properties": {}}
 _PATTERN_TRIGGER = 2
+_JSON_PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{}]')
+_NESTS = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 class Constraint:
@@ -179,6 +183,9 @@ class _Builder:
         if opening.place == "content" and opening.continued and not (opening.written or opening.answer):
             reason = f"the message to continue must be the start of its JSON, in at most {LONGEST_ANSWER:,} characters"
             raise RequestError(reason, "response_format")
+        steps = (_NESTS.get(piece, 0) for piece in _JSON_PIECE.findall(opening.answer))
+        if max(accumulate(steps), default=0) > (most := self._budget.limits.nesting):
+            raise LimitError(f"the message to continue nests more than {most} deep; raise Limits.nesting")
         document = Document(schema, "response_format.json_schema.schema", "response_format", strict, self._budget)
         with self._budget:
             answer = rule("answer", _ANSWER.item(Values(document, PlainValues(_ANSWER), self.rules).whole()))

@@ -4,8 +4,10 @@ import gzip
 import json
 import pickle
 import random
+import signal
 import subprocess
 import sys
+import time
 
 import pyarrow
 import pyarrow.parquet
@@ -199,6 +201,22 @@ def test_a_failed_run_exits_with_an_error_and_keeps_the_old_output(folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 1 and "row 4" in done.stderr
     assert (folder / "out.jsonl").read_text() == "old"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no such signals.")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+def test_a_signal_leaves_no_worker_behind(folder, name):
+    command = [sys.executable, "-m", "chatcodec", "dataset", "model", "/dev/stdin", "out.jsonl", "--workers", "2"]
+    usual = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)}
+    with subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **usual) as process:
+        process.stdin.write(lines(ROWS))
+        process.stdin.flush()
+        while process.poll() is None and not any(folder.glob(".out*")):
+            time.sleep(0.02)
+        process.send_signal(signal.Signals[name])
+        process.wait(20)
+        process.communicate(timeout=20)  # The workers hold its output open for as long as they live.
+    assert any(folder.glob("*out*")) == (name == "SIGKILL")
 
 
 @pytest.mark.parametrize("kind", vocabularies.KINDS)

@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,13 +68,23 @@ def dataset(
             console.print(f"skipped row {number}: {visible(cause)}")
         bar.update(task, completed=progress.share, description=f"{progress.tally.rows:,} rows", refresh=True)
 
-    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that the draft is removed.
-    try:
-        with bar:
-            tally = files.encode_file(encoder, source, target, workers or _cores(), report)
-    finally:
-        signal.signal(signal.SIGTERM, usual)
+    with _exit_on_signals(), bar:
+        tally = files.encode_file(encoder, source, target, workers or _cores(), report)
     print(*map(visible, _summary(tally)), sep="\n")
+
+
+@contextmanager
+def _exit_on_signals() -> Iterator[None]:
+    """An exit removes the draft, which a signal's default action would not. One that `nohup` ignores stays ignored."""
+    endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    caught = [number for number in endings if signal.getsignal(number) == signal.SIG_DFL]
+    for number in caught:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _cores() -> int:

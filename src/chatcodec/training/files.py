@@ -12,6 +12,7 @@ import os
 import re
 import signal
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
@@ -210,6 +211,15 @@ def _start_worker(job: _Job) -> None:
     gc.freeze()  # A collection would write to, and so copy, every page that is shared with the parent.
     gc.set_threshold(100_000)
     _worker["job"] = job
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop its workers, which would wait for work for ever."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
 
 
 def _work(chunk: _Chunk) -> tuple[Any, Progress]:

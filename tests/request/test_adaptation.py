@@ -560,3 +560,9 @@ def test_a_part_that_would_be_printed_as_python_is_respelled():
 def test_a_history_cut_before_a_result_gets_a_user_turn():
     asking = template(before=refuse("'user' not in messages|map(attribute='role')"))
     assert prompt(asking, say("system", "s"), result("r")) == "<system>s|<user>|<tool>r|"
+
+
+def test_an_empty_system_message_does_not_hide_the_tools():
+    hiding = template(tools="{{ tools|tojson if messages[0].role != 'system' or messages[0].content }}")
+    assert prompt(hiding, say("system", ""), U, tools=[F]) == json.dumps([F]) + "<user>u|"
+    assert prompt(hiding, say("system", ""), U) == "<system>|<user>u|"

@@ -111,6 +111,11 @@ class Adapter:
             return self.dialect.calls or bool(self.dialect.tools_key)
         return format.calls.openers()[0].strip() in (self.prober.attempt([_ASK], tools=TOOLS) or "")
 
+    @cached_property
+    def _blank_system_hides_tools(self) -> bool:
+        blank, usual = (self.prober.attempt([*first, _ASK], tools=TOOLS) for first in ([say("system", "")], []))
+        return blank is not None and not lists_tools(blank) and lists_tools(usual or "")
+
     def fit(
         self,
         request: Request,
@@ -139,6 +144,9 @@ class Adapter:
             messages, shape, unspelled = self._read(request, tagged, listed, notes)
         if unspelled and (dialect.ids != "unused" or dialect.result_names):
             link_results(dialect, messages, notes)
+        if listed and self._blank_system_hides_tools and len(shape) > 1 and shape[0] == "s" and _is_blank(messages[0]):
+            messages, shape = messages[1:], shape[1:]
+            notes.add("an empty system message was removed")
         variables = (self.prober.blank_variables(now) | variables) if dialect.fillers else variables.copy()
         if toolkit or request.documents or system_note or dialect.needs_system:
             extras = self._stand_ins(toolkit, listed, request.documents, variables, notes)
@@ -247,6 +255,11 @@ class Adapter:
     @property
     def shows_documents(self) -> bool:
         return self._shows_documents[False]
+
+
+def _is_blank(message: Json) -> bool:
+    content = message.get("content") or ""
+    return isinstance(content, str) and not content.strip()
 
 
 def _continue(messages: list[Json], field: bool | str) -> None:

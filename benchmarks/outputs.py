@@ -102,15 +102,15 @@ def grammars():
         template = ChatTemplate(families.source(family))
         template.apply({**short(), "tools": tools(1)})
         for count in (16, 160, 1000):
-            requests = [{**short(), "tools": tools(count, f"new{n}")} for n in range(5)]
+            requests = [{**short(), "tools": tools(count, f"new{count}_{n}")} for n in range(5)]
             row(f"`apply` with {count:,} new tools, {family}", cost(template.apply, requests))
-        requests = [{**short(), "tools": tools(16, "new0")} for _ in range(15)]
+        requests = [{**short(), "tools": tools(16, "new16_0")} for _ in range(15)]
         row(f"`apply` with 16 known tools, {family}", cost(template.apply, requests))
     try:
         from llama_cpp.llama_grammar import json_schema_to_gbnf as theirs
     except ImportError:
         return
-    schemas = [{"anyOf": [tool["function"]["parameters"] | {"title": f"{n}"} for tool in tools(16)]} for n in range(9)]
+    schemas = [{"anyOf": [tool["function"]["parameters"] for tool in tools(16, f"own{n}")]} for n in range(9)]
     peer = cost(theirs, map(json.dumps, schemas))
     row("`json_schema_to_gbnf`, 16 objects", cost(json_schema_to_gbnf, schemas), **{"llama-cpp-python": peer})
 

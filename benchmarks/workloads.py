@@ -44,23 +44,25 @@ def code(size):
     return CODE[start : start + size]
 
 
-def tools(count, prefix="tool"):
+def tool(name):
+    """No two have the same schema."""
+
     def described(**schema):
         return {**schema, "description": "What the name says."}
 
     properties = {
         "text": described(type="string"),
         "line": described(type="integer"),
-        "mode": described(type="string", enum=["read", "write"]),
-        "labels": described(type="array", items={"type": "string"}),
+        "mode": described(type="string", enum=["read", f"write_{name}"]),
+        f"{name}_labels": described(type="array", items={"type": "string"}),
     }
-    function = {
-        "description": "Does a job.",
-        "parameters": {"type": "object", "properties": properties, "required": ["text"]},
-    }
-    return json.loads(
-        json.dumps([{"type": "function", "function": {"name": f"{prefix}_{n}", **function}} for n in range(count)])
-    )
+    parameters = {"type": "object", "properties": properties, "required": ["text"]}
+    return {"type": "function", "function": {"name": name, "description": "Does a job.", "parameters": parameters}}
+
+
+def tools(count, prefix="tool"):
+    """New objects each time, as from a JSON body."""
+    return json.loads(json.dumps([tool(f"{prefix}_{n}") for n in range(count)]))
 
 
 def step(number):

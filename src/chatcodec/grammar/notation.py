@@ -29,7 +29,7 @@ _BRACES = (rule("open", seq(Text("{"), SPACE)), rule("close", seq(SPACE, Text("}
 _BRACKETS = (rule("open", seq(Text("["), SPACE)), rule("close", seq(SPACE, Text("]"))))
 
 
-class Value(Struct, frozen=True, cache_hash=True):
+class Value(Struct, frozen=True, cache_hash=True, gc=False):
     """What a schema admits, type by type. Strings are not yet quoted; containers are written already."""
 
     strings: Node = NEVER

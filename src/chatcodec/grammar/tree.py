@@ -18,8 +18,8 @@ MOST_REPEATS = 2**31 - 1
 """No engine counts higher, and no output is that long."""
 
 
-class Node(Struct, frozen=True, cache_hash=True):
-    """A set of texts."""
+class Node(Struct, frozen=True, cache_hash=True, gc=False):
+    """A set of texts. Nodes form no cycles, and the collector's passes over them would double a large build's time."""
 
 
 class Text(Node, frozen=True):

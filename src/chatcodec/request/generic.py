@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from chatcodec.formats.records import GENERIC_CALLS, Format
-from chatcodec.formats.writing import write_calls
-from chatcodec.jinja.spans import Own, join, like
+from chatcodec.formats.writing import call_pieces
+from chatcodec.jinja.spans import Own, Tagged, join, like
 from chatcodec.jinja.tojson import to_json
 from chatcodec.request.reading import arguments_object
 from chatcodec.request.samples import text_parts
@@ -33,11 +33,10 @@ def calls_text(format: Format, calls: Sequence[Json], after_text: bool) -> str:
         name, arguments = call["function"]["name"], call["function"]["arguments"]
         arguments = arguments_object(arguments, f"the arguments of {name}") if isinstance(arguments, str) else arguments
         listed.append((call.get("id") or _EXAMPLE["id"], name, arguments))
-    parts = [
-        like(listed[0][1], part.text) if part.is_input else Own(part.text)
-        for part in write_calls(Format(calls=syntax), listed)
-    ]
-    return join([Own(syntax.gap if after_text else ""), *parts])
+    pieces, owner = call_pieces(syntax, listed), listed[0][1]
+    if type(owner) is Tagged:
+        pieces = [piece if type(piece) is Own else like(owner, piece) for piece in pieces]
+    return join([Own(syntax.gap), *pieces] if after_text else pieces)
 
 
 def result_content(content: str | list[Json]) -> str | list[Json]:

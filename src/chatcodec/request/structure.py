@@ -62,15 +62,16 @@ def _after_blank(role: str) -> Callable[[list[Json], Format], list[Json]]:
 
 def _calls_as_text(messages: list[Json], format: Format) -> list[Json]:
     message = dict(messages[0])
-    content = message.get("content") or ""
-    calls = generic.calls_text(format, message.pop("tool_calls"), after_text=bool(content))
-    return [
-        message | {"content": joined(content, calls) if isinstance(content, list) else spans.join([content, calls])}
-    ]
+    content = message.get("content")
+    calls = message["content"] = generic.calls_text(format, message.pop("tool_calls"), after_text=bool(content))
+    if content:
+        message["content"] = joined(content, calls) if isinstance(content, list) else spans.join([content, calls])
+    return [message]
 
 
 def _results_as_text(messages: list[Json], _format: Format) -> list[Json]:
-    return [say("user", joined(*(generic.result_content(message.get("content") or "") for message in messages)))]
+    results = [generic.result_content(message.get("content") or "") for message in messages]
+    return [say("user", joined(*results) if len(results) > 1 else results[0])]
 
 
 def _text_apart(messages: list[Json], _format: Format) -> list[Json]:
@@ -169,14 +170,15 @@ class Arranger:
         shape = shape or "".join(map(letter, messages))
         for rule in self.rules:
             arranged: list[Json] = []
-            at = 0
+            at, format = 0, None
             for match in rule.pattern.finditer(shape):
-                taken = messages[match.start(1) : match.end(1)]
-                changed = rule.change(taken, self.format())
-                if changed != taken:
+                start, end = match.span(1)
+                taken, format = messages[start:end], format or self.format()
+                changed = rule.change(taken, format)
+                if rule.note not in notes and changed != taken:
                     notes.add(rule.note)
-                arranged += messages[at : match.start(1)] + changed
-                at = match.end(1)
+                arranged += messages[at:start] + changed
+                at = end
             if at:
                 messages = arranged + messages[at:]
                 shape = "".join(map(letter, messages))

@@ -194,7 +194,9 @@ class ChatTemplate:
 
     def _listings_of(self, tools: Any) -> Listings:
         try:
-            key = marshal.dumps(tools, 2)  # It takes only built-in types, and unlike JSON tells them all apart.
+            # It takes only built-in types, and unlike JSON tells them all apart. It also tells which objects are
+            # shared, so equal tools may have a few keys.
+            key = marshal.dumps(tools)
         except ValueError:
             return Listings(exact.tool_list(tools), 0)
         known = self._listings.get(key)

@@ -14,7 +14,7 @@ from jinja2.runtime import Undefined
 
 from chatcodec.errors import TemplateError
 from chatcodec.jinja import library, sandbox
-from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, Scope, Source, Value
+from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, KnownNamespace, Scope, Source, Value
 from chatcodec.jinja.syntax import Survey
 
 _COMPARISONS = {"eq": "==", "ne": "!=", "gt": ">", "gteq": ">=", "lt": "<", "lteq": "<=", "in": "in", "notin": "not in"}
@@ -228,8 +228,8 @@ class Expressions:
         lookup = f"get({key}, {absent})"
         if isinstance(owner.kind, KnownMessage):
             return Value(f"{owner.code}.{lookup}")
-        if owner.kind is Known.NAMESPACE:
-            return Value(f"{owner.code}.values.{lookup}")
+        if isinstance(owner.kind, KnownNamespace):
+            return Value(f"{owner.code}.values" + (f"[{key}]" if name in owner.kind.names else f".{lookup}"))
         first, again = self.twice(owner.code)
         other = f"{general}({again}, {key})" if name in sandbox.ATTRIBUTES else f"field({again}, {key}, {absent})"
         return Value(f"({again}.{lookup} if type({first}) is dict else {other})")
@@ -262,6 +262,9 @@ class Expressions:
         if owner.kind is Known.MESSAGES and owner.code.isidentifier():
             inside = f"type(t := {index}) is int and 0 <= t < len({owner.code})"
             return Value(f"({owner.code}[t] if {inside} else item({owner.code}, t))")
+        if index in ("0", "(-1)"):
+            first, again = self.twice(owner.code)
+            return Value(f"({again}[{index}] if type({first}) is list and {again} else item({again}, {index}))")
         return Value(f"item({owner.code}, {index})")
 
     def _slice(self, node: nodes.Slice) -> Value:
@@ -308,8 +311,8 @@ class Expressions:
             return self._method_call(node, target)
         name = target.name if type(target) is nodes.Name and not self.survey.bindings[target.name] else ""
         if name == "namespace" and not (node.args or node.dyn_args or node.dyn_kwargs):
-            values = self._keywords({keyword.key: self.code(keyword.value) for keyword in node.kwargs})
-            return Value(f"Namespace({values})", Known.NAMESPACE)
+            values = {keyword.key: self.code(keyword.value) for keyword in node.kwargs}
+            return Value(f"Namespace({self._keywords(values)})", KnownNamespace(frozenset(values)))
         if name in library.GLOBALS:
             return Value(f"{self.source.constant(library.GLOBALS[name].body)}(s{self.arguments(node, self.code)})")
         return Value(f"call(s, {self.kept(target)}{self.arguments(node, self.kept)})")
@@ -343,6 +346,9 @@ class Expressions:
             usual = f"{again}.{_TEXT_FILTERS[name]}()" if name in _TEXT_FILTERS else again
             check = f"type({first}) is str" if self.spanned else f"isinstance({first}, str)"
             return Value(f"({usual} if {check} else {function}(s, {again}))", Known.TEXT)
+        if name == "items" and not arguments:
+            first, again = self.twice(operand)
+            return Value(f"(iter({again}.items()) if type({first}) is dict else {function}(s, {again}))")
         kind = Known.TEXT if name in ("tojson", "join", "replace", "upper", "lower") else Known.NOTHING
         return Value(f"{function}(s, {operand}{arguments})", kind)
 

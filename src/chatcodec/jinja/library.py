@@ -140,10 +140,6 @@ def _default(_run: Run, value: Any, default_value: Any = "", boolean: bool = Fal
     return default_value if type(value) is Undefined or (boolean and not value) else value
 
 
-def _items(_run: Run, value: Any) -> Iterator[tuple[Any, Any]]:
-    return iter(value.items()) if type(value) is dict else filters.do_items(value)
-
-
 def _attr(_run: Run, value: Any, name: str) -> Any:
     is_key = type(value) is dict and name not in sandbox.DICT_NAMES
     return Undefined(None, value, name) if is_key else sandbox.attribute(value, name)
@@ -165,7 +161,7 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     "forceescape": lambda run, value: run.made(spans.escaped(str(value))),
     "format": _format,
     "indent": strings.indent,
-    "items": _items,
+    "items": lambda _, value: filters.do_items(value),
     "join": _join,
     "list": lambda run, value: run.made(list(value)),
     "map": _map,
@@ -190,6 +186,9 @@ TESTS: dict[str, Callable[..., Any]] = {
     "divisibleby": lambda value, num: +value % num == 0,
     "even": lambda value: +value % 2 == 0,
     "odd": lambda value: +value % 2 == 1,
+    # Jinja's own find out by an exception.
+    "iterable": lambda value: hasattr(value, "__iter__") or hasattr(value, "__getitem__"),
+    "sequence": lambda value: hasattr(value, "__len__") and hasattr(value, "__getitem__"),
     "filter": lambda name: name in FILTERS,
     "test": lambda name: name in TESTS,
     "escaped": lambda value: isinstance(value, Markup),

@@ -17,7 +17,7 @@ from chatcodec.limits import Limits
 Compiled = Callable[[Run, dict[str, Any]], None]
 
 _BUILTINS: tuple[Any, ...] = (
-    *(TypeError, bool, dict, enumerate, int, isinstance, len, list, slice, str, type, LoopContext, Undefined),
+    *(TypeError, bool, dict, enumerate, int, isinstance, iter, len, list, slice, str, type, LoopContext, Undefined),
     *(sandbox.Methods, sandbox.Namespace, sandbox.namespace_of, sandbox.attribute, sandbox.field, sandbox.item),
     *(sandbox.call, sandbox.call_method, sandbox.add, sandbox.multiply, sandbox.power, sandbox.modulo),
     *(strings.concat, library.text, spans.escaped, spans.safe),

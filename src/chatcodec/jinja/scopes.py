@@ -22,7 +22,6 @@ class Known(Enum):
     """An int, a bool or a float."""
     MESSAGES = auto()
     """The request's list of dicts, or a slice of it."""
-    NAMESPACE = auto()
     FRESH = auto()
     """A list, tuple or dict written out right here, and so paid for."""
 
@@ -35,6 +34,13 @@ class KnownMessage:
 
 
 @dataclass(eq=False)
+class KnownNamespace:
+    """`names` are the attributes that it was made with. Nothing can remove one."""
+
+    names: frozenset[str]
+
+
+@dataclass(eq=False)
 class KnownLoop:
     """`loop` over a list: its attributes are sums on the index, and the object is made only if it is used whole."""
 
@@ -44,7 +50,7 @@ class KnownLoop:
     used_whole: bool = False
 
 
-Kind = Known | KnownMessage | KnownLoop
+Kind = Known | KnownMessage | KnownNamespace | KnownLoop
 
 
 class Value(NamedTuple):

@@ -221,6 +221,8 @@ def call_method(text: Text | SafeMixed, name: str, args: Sequence[Any], kwargs: 
         return locate(text, result, len((args[0] if args else kwargs.get("sep")) or ""))
     if name in ("splitlines", "partition", "rpartition"):
         return type(result)(locate(text, result))
+    if result == text:
+        return text
     if name in ("lstrip", "removeprefix"):
         return cut(text, [(len(text) - len(result), len(text))])[0]
     if name in ("strip", "rstrip", "removesuffix"):

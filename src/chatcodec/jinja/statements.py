@@ -14,7 +14,7 @@ from chatcodec.errors import TemplateError
 from chatcodec.jinja import library
 from chatcodec.jinja.expressions import LOOKUPS, literal_text, signature_of
 from chatcodec.jinja.printing import Printing
-from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, Scope, Source, Value
+from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, KnownNamespace, Scope, Source, Value
 from chatcodec.jinja.syntax import Survey, is_unsteady, walk
 
 _NODES_PER_STEP = 8
@@ -131,9 +131,8 @@ class Statements(Printing):
         assert isinstance(node, (nodes.Name, nodes.NSRef))
         variable = self.scope.variable(node.name)
         if isinstance(node, nodes.NSRef):
-            values = (
-                f"{variable}.values" if self.kinds.get(variable) is Known.NAMESPACE else f"namespace_of({variable})"
-            )
+            is_known = isinstance(self.kinds.get(variable), KnownNamespace)
+            values = f"{variable}.values" if is_known else f"namespace_of({variable})"
             return f"{values}[{self.source.constant(node.attr)}]"
         if node.name == "loop" and self.captures is not None:
             raise TemplateError("cannot assign to `loop` inside a loop", node.lineno)

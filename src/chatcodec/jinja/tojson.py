@@ -39,6 +39,8 @@ def tojson(
             # msgspec is several times as fast as `json` and writes the same, floats apart (1e-7, not 1e-07).
             if type(value) is str:
                 return run.made(_encode(value).decode())
+            if type(value) is int:
+                return str(value)
             packed = _pack(value)
             key = _KEPT_FROM < len(packed) < SMALL and (packed, indent, is_compact, sort_keys)
             if key and (text := _written.get(key)):

@@ -158,21 +158,25 @@ class ValueReader(Struct):
     def string(self, sink: Sink) -> Reading[None]:
         """The string, with backslash escapes, whose quote is at the cursor."""
         cursor = self._cursor
-        if len(cursor.text) - cursor.at > 100 and self._whole(sink, 0):
+        quote = cursor.text[cursor.at]
+        while (tripled := exactly(quote * 3, cursor.text, cursor.at)) == MORE and not cursor.final:
+            yield cursor.wait()
+        if tripled < 0 and len(cursor.text) - cursor.at > 100 and self._whole(sink, 0):
             return
-        quote = cursor.take(cursor.at + 1)
-        run = _STRING_RUNS[quote]
+        run, closer = _STRING_RUNS[quote], cursor.take(max(tripled, cursor.at + 1))
         sink.write('"')
         while True:
             text = cursor.text
             sink.write(cursor.take(run(text, cursor.at).end()))  # type: ignore[union-attr]
             at = cursor.at
             character = text[at : at + 1]
-            if character == quote:
-                cursor.at += 1
+            if (end := exactly(closer, text, at)) >= 0:
+                cursor.at = end
                 sink.write('"')
                 return
-            if escape := _PYTHON_ESCAPE(text, at):
+            if character and end == MORE:
+                yield cursor.wait()
+            elif escape := _PYTHON_ESCAPE(text, at):
                 cursor.at = escape.end()
                 sink.write(escape[3] or escaped(chr(int(escape[1] or escape[2], 16))))
             elif character and not _UNFINISHED_ESCAPE(text, at):
@@ -273,7 +277,7 @@ def literal(text: str, nesting: int) -> str | None:
     text = text.strip()
     if SCALAR.fullmatch(text):
         return WORDS.get(text, text)
-    if not text.startswith(("{", "[", '"')):
+    if not text.startswith(("{", "[", '"')) or text.startswith('"""'):  # A docstring is text, quotes and all.
         return None
     cursor, sink = Cursor(text, final=True), Collector()
     reader = ValueReader(cursor, nesting)

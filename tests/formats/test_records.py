@@ -137,6 +137,19 @@ OVERRIDDEN = {
 }
 
 
+@pytest.mark.parametrize("channel", ["commentary", "analysis"])
+@pytest.mark.parametrize("recipient", ["functions.idle", "functions.idle code", "idle", "idle <|constrain|>json"])
+def test_a_channel_call_has_many_headers(channel, recipient):
+    format = apply_overrides(*OVERRIDDEN["harmony"][:2])
+    assert calls_of(every_way(format, f"<|channel|>{channel} to={recipient}<|message|>{{}}")) == [("idle", {})]
+
+
+def test_a_semicolon_joins_only_calls():
+    format = apply_overrides(*OVERRIDDEN["python-tag"][:2])
+    parsed = every_way(format, f"{IDLE}; {IDLE}; done")
+    assert (calls_of(parsed), parsed["content"]) == ([("idle", {})] * 2, "; done")
+
+
 @pytest.mark.parametrize("name", overrides())
 def test_each_override_reads_what_its_format_could_not(name):
     learned, source, output = OVERRIDDEN[name]

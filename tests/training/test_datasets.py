@@ -146,7 +146,7 @@ def test_a_null_that_is_meant_stays(run):
         (b'[{"from": "Ann", "value": "a"}, {"from": "gpt", "value": "b"}]', "'Ann' is no known speaker"),
         (b'[{"role": "user", "content": "\\ud83d"}]', "lone surrogate"),
         (json.dumps(ROWS).encode(), "is a list of rows"),
-        (b"[" * 5000, "nests too deeply"),
+        pytest.param(b"[" * 200_000, "nests too deeply", id="deep"),
     ],
 )
 def test_a_bad_row_is_named_and_leaves_no_output(run, folder, line, cause):

@@ -102,5 +102,19 @@ def fragments(format):
     literals = [*format.literals(), *format.stops]
     halves = [half for literal in literals for half in (literal[: len(literal) // 2], literal[len(literal) // 2 :])]
     calls = [written(format, [call]) for call in (("save", {"text": "a", "tags": ["b"]}), ("idle", {}))]
-    words = ["save", "idle", "text", "count", "7", "true", " ", "\n", "é", '"name"', '"arguments"', '{"name": "save"']
+    words = [
+        "save",
+        "idle",
+        "text",
+        "count",
+        "7",
+        "true",
+        " ",
+        "\n",
+        "é",
+        '"""',
+        '"name"',
+        '"arguments"',
+        '{"name": "save"',
+    ]
     return [*literals, *literals, *halves, *calls, *calls, *words, *"{}[]()\"'\\,:=<"]

@@ -59,6 +59,13 @@ CASES = {
         save(text='a\n"b" ""c\'', tags=["", "d'e"]),
         0,
     ),
+    "triple quotes in an object": (
+        "tagged_json",
+        '<tool_call>{"""name""": "save", "arguments": {"tags": ["", """a"""]}}</tool_call>',
+        None,
+        save(tags=["", "a"]),
+        0,
+    ),
     "a docstring as a raw value": (
         "key_in_tag",
         '<tool_call>\n<function=save>\n<parameter=other>\n"""a"""\n</parameter>\n</function>\n</tool_call>',

@@ -11,7 +11,7 @@ from chatcodec.parsing.message import Draft, Message
 from chatcodec.parsing.syntax import CallSyntax, Shape
 from chatcodec.parsing.values import LONGEST_WORD, SCALAR, Collector, ValueReader, literal
 
-_SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]*)"').match
+_SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]+)"').match  # Two quotes may be the start of three.
 _SIMPLE_KEY = re.compile(r'\s*"([^"\\\x00-\x1f]*)"\s*:\s*(?=\S)').match
 _SCALAR_RUN = re.compile(rf"[\w.+-]{{0,{LONGEST_WORD}}}").match
 _USUAL_KEYS = ("type", "id")

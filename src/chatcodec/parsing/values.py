@@ -22,7 +22,7 @@ WORDS = {"True": "true", "False": "false", "None": "null"}
 BRACKETS = {"{": "{", "[": "[", "(": "[", "}": "}", "]": "]", ")": "]"}
 
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
-_FILLER = re.compile(rf'(?:[ \t\r\n:]++|,(?!{SPACE}(?:[\]}})]|\Z))|"(?:[^"\\\x00-\x1f]++|{_ESCAPE})*+")++').match
+_FILLER = re.compile(rf'(?:[ \t\r\n:]++|,(?!{SPACE}(?:[\]}})]|\Z))|"(?:[^"\\\x00-\x1f]++|{_ESCAPE})++")++').match
 _WORD = re.compile(rf"""[^,:\[\]{{}}()"'\n<`]{{1,{LONGEST_WORD}}}""").match
 _STRING_RUNS = {
     '"': re.compile(rf'(?:[^"\\\x00-\x1f]++|{_ESCAPE})*+').match,

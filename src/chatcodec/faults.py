@@ -124,7 +124,7 @@ def _tool_faults(prober: Prober) -> Iterator[Fault]:
     if _drops(_as_given(prober, [*_CALL, result(1)], TOOLS), "Zqx"):
         yield Fault("drops_tool", "drops tool messages", _ADAPTED)
     usual = prober.attempt(_CALL, tools=TOOLS)
-    if prober.dialect.tools_key and _drops(usual, "Zqb"):
+    if prober.dialect.tools_key and (not prober.dialect.calls or _drops(usual, "Zqb")):
         yield Fault("drops_calls", "lists tools but drops past calls", _ADAPTED)
     if not (prober.dialect.calls and usual):
         return

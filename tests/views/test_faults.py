@@ -58,6 +58,10 @@ def test_a_dropped_speaker(role):
     assert f"drops_{role}" in codes(SOUND.replace("if true", f"if m.role != '{role}'"))
 
 
+def test_dropped_calls_where_a_turn_must_have_content():
+    assert "drops_calls" in codes(SOUND.replace(CALLS, "[]").replace(CONTENT, "{{ m.content + '' }}"))
+
+
 def test_calls_that_cannot_be_learned():
     assert "unlearned_calls" in codes(SOUND.replace('"{{ c.function.name }}"', '"{{ c.function.name | upper }}"'))
 

@@ -1,5 +1,6 @@
 """`serve`: the OpenAI-compatible server. Its libraries are an extra, and load only here."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -72,6 +73,7 @@ def serve(
         served_name = served_name or (path.absolute().name.removesuffix(".gguf") if path.exists() else model)
         app = create_app(chat, runner, served_name, api_key=api_key, max_body=max_body << 20)
         print(f"Serving {served_name!r} ({syntax!r}) at {url_of(listener)}/v1", file=sys.stderr, flush=True)
+        gc.set_threshold(5000)  # At the usual 700, one long request makes enough objects to pay for a collection.
         server_for(app).run([listener])
 
 

@@ -104,9 +104,10 @@ def _has_anchor(pattern: str) -> bool:
 
 
 def _split_at_numerals(text: str, encode: PlainEncoder) -> Sequence[int]:
+    ids = encode(text)  # First, as it leaves the text's UTF-8 cached for the next line.
     beyond_ascii = text.encode().translate(None, _ASCII).decode()
     if not any(map(_is_numeral, beyond_ascii)):
-        return encode(text)
+        return ids
     numerals = "".join(sorted(filter(_is_numeral, set(beyond_ascii))))
     return [token for stretch in re.split(f"([{numerals}])", text) for token in encode(stretch)]
 

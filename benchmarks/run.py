@@ -15,6 +15,7 @@ import prompts
 
 
 def script(name):
+    print(flush=True)
     subprocess.run([sys.executable, Path(__file__).parent / name], check=True)
 
 

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 from chatcodec.errors import ChatError, LimitError, LoadError, ParseError, RequestError, TemplateError, TemplateRaised
 from chatcodec.formats.records import Format
 from chatcodec.limits import Limits
-from chatcodec.params import ChatParams
-from chatcodec.parsing import Stream
 from chatcodec.records import PromptPart
 from chatcodec.request.typed import Message, RenderInput
 from chatcodec.template import ChatTemplate
@@ -16,6 +14,8 @@ if TYPE_CHECKING:
     from chatcodec.capabilities import Capabilities
     from chatcodec.grammar import GrammarTrigger, json_schema_to_gbnf
     from chatcodec.grammar.sampler import GrammarSampler
+    from chatcodec.params import ChatParams
+    from chatcodec.parsing import Stream
     from chatcodec.tokens import Tokenizer, load_tokenizer
 
 __all__ = [
@@ -44,9 +44,11 @@ __all__ = [
 
 _ON_FIRST_USE = {
     "Capabilities": "capabilities",
+    "ChatParams": "params",
     "GrammarSampler": "grammar.sampler",
     "GrammarTrigger": "grammar",
     "json_schema_to_gbnf": "grammar",
+    "Stream": "parsing",
     "Tokenizer": "tokens",
     "load_tokenizer": "tokens",
 }

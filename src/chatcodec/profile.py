@@ -16,6 +16,7 @@ from chatcodec.errors import RequestError, TemplateError, TemplateRaised
 from chatcodec.formats.opening import Opening, opening
 from chatcodec.formats.records import Format
 from chatcodec.jinja import Listings, Program, TooDeep, spans
+from chatcodec.params import ChatParams
 from chatcodec.request.adapter import Adapter, Toolkit
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import cut_open, is_open
@@ -27,6 +28,7 @@ from chatcodec.request.veiling import unveiled, veiled
 
 if TYPE_CHECKING:
     from chatcodec.grammar import Constraint
+    from chatcodec.template import ChatTemplate
 
 _fingerprint = msgspec.msgpack.Encoder().encode
 _CACHED_BYTES = 2_000_000
@@ -49,6 +51,9 @@ class Rendered(Struct):
     """The prompt with its spans."""
     text: str
     notes: Notes
+
+    def params(self, template: "ChatTemplate") -> ChatParams:
+        return ChatParams(template, self)
 
 
 class Profile:

@@ -13,7 +13,6 @@ from chatcodec.errors import LoadError, RequestError
 from chatcodec.formats.records import Format
 from chatcodec.jinja import Listings, Program
 from chatcodec.limits import DEFAULT_LIMITS, Limits
-from chatcodec.params import ChatParams
 from chatcodec.request import exact
 from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request, read_request, refuse_template, request_fields
@@ -22,6 +21,7 @@ from chatcodec.request.typed import Json, RenderInput, plain
 
 if TYPE_CHECKING:
     from chatcodec.capabilities import Capabilities
+    from chatcodec.params import ChatParams
     from chatcodec.profile import Profile, Rendered
     from chatcodec.sources import ModelSource
     from chatcodec.tokens import Tokenizer
@@ -208,7 +208,7 @@ class ChatTemplate:
         now: datetime | None = None,
         trusted_roles: Collection[str] = (),
         **fields: Any,
-    ) -> ChatParams:
+    ) -> "ChatParams":
         """Fit an OpenAI chat request, given as a dict or as keywords, to the template.
 
         Control tokens in the text of `trusted_roles` stay control tokens. All other request text is plain text.
@@ -219,7 +219,7 @@ class ChatTemplate:
             request = fields if request is None else request_fields(request) | fields
         checked = read_request(request, self.limits)
         trusted = indices_of(checked.messages, trusted_roles) if trusted_roles else ()
-        return ChatParams(self, self.prepare(checked, now, trusted))
+        return self.prepare(checked, now, trusted).params(self)
 
     def encode(
         self, messages: Sequence[Any], tools: Sequence[Any] | None = None, tokenizer: Any = None, **options: Any

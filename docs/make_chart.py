@@ -12,12 +12,12 @@ BARS = {
     "`apply`, 24 tool steps": "Adapt it, with spans and a grammar\n(against a bare render)",
     "Request to ids, 24 tool steps": "Request to token ids",
     "Request to ids, the next turn": "The same, on the next turn",
-    "Stream, tagged_json, 1,000 chunks (each)": "Parse a stream",
+    "`tagged_json`": "Parse a stream",
     "`chatcodec dataset`, 100,000 rows": "Encode a data set",
 }
 
 page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
-ratios = [float(re.search(rf"^\| {re.escape(row)} \|.*?([\d.]+)x transformers", page, re.M)[1]) for row in BARS]
+ratios = [float(re.search(rf"^\| {re.escape(row)} \|.*?([\d.]+)x", page, re.M)[1]) for row in BARS]
 
 plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chatcodec", "font.family": "sans-serif"})
 figure, axes = plt.subplots(figsize=(7.5, 3.4), layout="constrained")

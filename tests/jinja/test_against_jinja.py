@@ -37,6 +37,7 @@ def test_random_expressions(seed):
         "{{ table.items is defined }}{{ table['keys'] is defined }}{{ table.update is defined }}{{ table.pop }}",
         "{{ messages[1].items is callable }}{{ messages[1]['items'] }}",
         "{{ '\"' + word|safe + '<' }}{{ ('<'|e)[1:] }}{{ ('a'|safe).zfill(3) ~ '<' }}",
+        "{% set x = word + '&' + '<'|safe + 'é_1' + '>'|safe + '' %}{{ x }}{{ x + '<' }}",
         "{% autoescape true %}<{{ '<' ~ word ~ ('>'|safe) }}{% set x %}&{% endset %}{{ x }}{% endautoescape %}{{ '<' }}",
         "{% block a %}{{ word }}{% endblock %}{% raw %}{{ x }}{% endraw %}",
         "{% if false %}{{ 1|no_such_filter }}{% include 'x' %}{% endif %}ok",

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from jinja2.filters import _GroupTuple
 from jinja2.runtime import LoopContext, Undefined
 from jinja2.utils import Cycler, Joiner
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from msgspec import Struct
 
 from chatcodec.errors import LimitError
@@ -70,6 +70,7 @@ DICT_NAMES = frozenset(dir(dict))
 ATTRIBUTES = DICT_NAMES.union(*_METHODS.values(), *_FIELDS.values())
 INTEGER_BITS = 2**16
 MISSING: Any = object()
+_TEXT_AND_MARKUP = {str, Markup}
 _FIELD_STEP = re.compile(r"\.([^.\[]+)|\[([^\]]+)\]")
 
 
@@ -234,10 +235,14 @@ def add(run: Run, left: Any, right: Any, *more: Any) -> Any:
     """A chain of `+`."""
     if more:
         operands = (left, right, *more)
-        if not spans.UNESCAPED.issuperset(map(type, operands)):
+        kinds = set(map(type, operands))
+        if not (kinds <= spans.UNESCAPED or kinds == _TEXT_AND_MARKUP):
             return reduce(partial(add, run), operands)
         run.allow(sum(map(len, operands)))
-        return spans.join(operands)
+        if Markup not in kinds:
+            return spans.join(operands)
+        texts = [each if type(each) is Markup or each.isidentifier() else escape(each) for each in operands]
+        return run.made(str.__new__(Markup, "".join(texts)))
     total = left + right
     if isinstance(total, (list, tuple)):
         run.weigh(min(left, right, key=len))  # The longer one is paid for, and often is a list that keeps growing.

@@ -99,5 +99,5 @@ REQUESTS = {
     "17 turns": (chat, 15),
     "171 turns": (lambda: chat(171), 5),
     "24 tool steps": (agent, 7),
-    "240 tool steps": (lambda: agent(240), 3),
+    "240 tool steps": (lambda: agent(240), 7),
 }

@@ -154,7 +154,7 @@ async def streams(session, server, engine_url, options):
         f"{options.rounds} rounds of {options.streams} streams, at most {peak} at once: {broken} lost or crossed text"
     )
     print("Memory after each round, in MiB:", *(f"{each:.1f}" for each in memory))
-    assert not broken
+    assert not broken and peak == options.streams and memory[-1] < 1.05 * memory[0]
 
 
 async def measure(part, *arguments):

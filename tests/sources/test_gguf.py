@@ -42,9 +42,8 @@ def test_templates_and_tokens(tmp_path, name, size, order):
 
 
 def test_the_vocabulary_is_not_held_in_memory(tmp_path):
-    path = write(tmp_path / "model.gguf", 20_000)
-
-    def peak():
+    def peak(number):
+        path = write(tmp_path / f"{number}.gguf", 20_000)  # A new file, so that no cache can hide the first read.
         tracemalloc.start()
         try:
             assert read_model(path) == expected(20_000)
@@ -52,7 +51,7 @@ def test_the_vocabulary_is_not_held_in_memory(tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert min(peak() for _ in range(5)) < 100_000  # Imports and other threads add to some of the peaks.
+    assert any(peak(number) < 100_000 for number in range(5))  # The whole process is traced, so a peak can be high.
 
 
 def test_every_truncation_is_reported(tmp_path):

@@ -10,20 +10,20 @@ from chatcodec.jinja.spans import Own, prompt_parts
 from chatcodec.jinja.tojson import to_json
 from chatcodec.records import PromptPart
 
-Call = tuple[str, str, dict[str, Any]]
+PastCall = tuple[str, str, dict[str, Any]]
 """Its id, name and arguments."""
 
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
 
 
-def write_calls(format: Format, calls: Sequence[Call]) -> list[PromptPart]:
+def write_calls(format: Format, calls: Sequence[PastCall]) -> list[PromptPart]:
     """One turn's calls, with their section around them."""
     if format.calls is None:
         raise RequestError(f"this template's calls cannot be written: {format.unlearned or 'its Format has none'}")
     return prompt_parts(call_pieces(format.calls, calls)) if calls else []
 
 
-def call_pieces(syntax: Calls, calls: Sequence[Call]) -> list[str]:
+def call_pieces(syntax: Calls, calls: Sequence[PastCall]) -> list[str]:
     """`write_calls`, as strings with spans."""
     written = [_call(syntax, index, *call) for index, call in enumerate(calls, syntax.first_index)]
     pieces = _joined("\n" if syntax.separator is None else syntax.separator, written)

@@ -161,7 +161,6 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     "forceescape": lambda run, value: run.made(spans.escaped(str(value))),
     "format": _format,
     "indent": strings.indent,
-    "items": lambda _, value: filters.do_items(value),
     "join": _join,
     "list": lambda run, value: run.made(list(value)),
     "map": _map,

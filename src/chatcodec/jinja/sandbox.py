@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from jinja2.filters import _GroupTuple
 from jinja2.runtime import LoopContext, Undefined
 from jinja2.utils import Cycler, Joiner
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from msgspec import Struct
 
 from chatcodec.errors import LimitError
@@ -239,10 +239,7 @@ def add(run: Run, left: Any, right: Any, *more: Any) -> Any:
         if not (kinds <= spans.UNESCAPED or kinds == _TEXT_AND_MARKUP):
             return reduce(partial(add, run), operands)
         run.allow(sum(map(len, operands)))
-        if Markup not in kinds:
-            return spans.join(operands)
-        texts = [each if type(each) is Markup or each.isidentifier() else escape(each) for each in operands]
-        return run.made(str.__new__(Markup, "".join(texts)))
+        return run.made(spans.add(operands)) if Markup in kinds else spans.join(operands)
     total = left + right
     if isinstance(total, (list, tuple)):
         run.weigh(min(left, right, key=len))  # The longer one is paid for, and often is a list that keeps growing.

@@ -155,6 +155,8 @@ def safe(text: str) -> Markup:
 def escaped(text: str) -> Markup:
     if isinstance(text, Markup):
         return text
+    if type(text) is str:
+        return escape(text)
     return safe(join([like(leaf, str(escape(str.__str__(leaf)))) for leaf in leaves(text)]))
 
 

@@ -23,7 +23,7 @@ from chatcodec.request.reading import UnshownPart, check_nesting
 from chatcodec.request.reasoning import InlineReasoning
 from chatcodec.request.samples import TOOLS, call, calling, is_whole, lists_tools, result, say
 from chatcodec.request.spelling import link_results, spell
-from chatcodec.request.structure import Arranger, letter
+from chatcodec.request.structure import Arranger, is_blank, letter
 from chatcodec.request.tools import as_record, hand_over, read_tools
 from chatcodec.request.typed import Json, change_texts, plain
 
@@ -144,7 +144,7 @@ class Adapter:
             messages, shape, unspelled = self._read(request, tagged, listed, notes)
         if unspelled and (dialect.ids != "unused" or dialect.result_names):
             link_results(dialect, messages, notes)
-        if listed and self._blank_system_hides_tools and len(shape) > 1 and shape[0] == "s" and _is_blank(messages[0]):
+        if listed and len(shape) > 1 and shape[0] == "s" and is_blank(messages[0]) and self._blank_system_hides_tools:
             messages, shape = messages[1:], shape[1:]
             notes.add("an empty system message was removed")
         variables = (self.prober.blank_variables(now) | variables) if dialect.fillers else variables.copy()
@@ -255,11 +255,6 @@ class Adapter:
     @property
     def shows_documents(self) -> bool:
         return self._shows_documents[False]
-
-
-def _is_blank(message: Json) -> bool:
-    content = message.get("content") or ""
-    return isinstance(content, str) and not content.strip()
 
 
 def _continue(messages: list[Json], field: bool | str) -> None:

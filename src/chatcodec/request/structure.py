@@ -31,6 +31,11 @@ def letter(message: Json) -> str:
     return "c" if len(message["tool_calls"]) == 1 else "p"
 
 
+def is_blank(message: Json) -> bool:
+    content = message.get("content") or ""
+    return isinstance(content, str) and not content.strip()
+
+
 def joined(*contents: Any) -> str | list[Json]:
     """Contents as one, a blank line apart."""
     present = [content for content in contents if content]
@@ -70,8 +75,7 @@ def _calls_as_text(messages: list[Json], format: Format) -> list[Json]:
 
 
 def _results_as_text(messages: list[Json], _format: Format) -> list[Json]:
-    results = [generic.result_content(message.get("content") or "") for message in messages]
-    return [say("user", joined(*results) if len(results) > 1 else results[0])]
+    return [say("user", joined(*(generic.result_content(message.get("content") or "") for message in messages)))]
 
 
 def _text_apart(messages: list[Json], _format: Format) -> list[Json]:
@@ -170,12 +174,12 @@ class Arranger:
         shape = shape or "".join(map(letter, messages))
         for rule in self.rules:
             arranged: list[Json] = []
-            at, format = 0, None
+            at = 0
             for match in rule.pattern.finditer(shape):
                 start, end = match.span(1)
-                taken, format = messages[start:end], format or self.format()
-                changed = rule.change(taken, format)
-                if rule.note not in notes and changed != taken:
+                taken = messages[start:end]
+                changed = rule.change(taken, self.format())
+                if changed != taken:
                     notes.add(rule.note)
                 arranged += messages[at:start] + changed
                 at = end

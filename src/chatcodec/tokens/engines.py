@@ -104,10 +104,9 @@ def _has_anchor(pattern: str) -> bool:
 
 
 def _split_at_numerals(text: str, encode: PlainEncoder) -> Sequence[int]:
-    ids = encode(text)  # First, as it leaves the text's UTF-8 cached for the next line.
     beyond_ascii = text.encode().translate(None, _ASCII).decode()
     if not any(map(_is_numeral, beyond_ascii)):
-        return ids
+        return encode(text)
     numerals = "".join(sorted(filter(_is_numeral, set(beyond_ascii))))
     return [token for stretch in re.split(f"([{numerals}])", text) for token in encode(stretch)]
 

@@ -232,7 +232,7 @@ class Sampler:
         last = self._view(self._render(replace(request, messages=messages[: at + 1], add_generation_prompt=False), now))
         written = [span for span in last.turns.written if span.message == at]
         if not written:
-            if not (str(messages[at].get("content") or "").strip() or messages[at].get("tool_calls")):
+            if structure.is_blank(messages[at]) and not messages[at].get("tool_calls"):
                 return None
             raise RequestError("this template does not show this turn; give it a weight of 0", f"messages[{at}]")
         text, start = spans.join(last.leaves), written[0].start

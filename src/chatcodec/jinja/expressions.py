@@ -6,6 +6,7 @@ In the generated code `s` is the run and `t` is a scratch variable that is read 
 
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from jinja2 import nodes
@@ -13,8 +14,10 @@ from jinja2.compiler import find_undeclared
 from jinja2.runtime import Undefined
 
 from chatcodec.errors import TemplateError
-from chatcodec.jinja import library, sandbox
+from chatcodec.jinja import library, sandbox, tojson
+from chatcodec.jinja.run import SMALL
 from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, KnownNamespace, Scope, Source, Value
+from chatcodec.jinja.spans import Own
 from chatcodec.jinja.syntax import Survey
 
 _COMPARISONS = {"eq": "==", "ne": "!=", "gt": ">", "gteq": ">=", "lt": "<", "lteq": "<=", "in": "in", "notin": "not in"}
@@ -29,6 +32,11 @@ _INLINE_TESTS = {
     "mapping": "(type({}) is dict)",
     "string": "isinstance({}, str)",
 }
+_ANSWERS = {
+    name: {type(sample): library.TESTS[name](sample) for sample in ("", Own(), [], (), {}, 0, 0.0, True, None)}
+    for name in ("iterable", "sequence", "number", "integer", "float")
+}
+"""Of the tests that go by the type alone."""
 _LOOP_NUMBERS = {
     "index0": "{index}",
     "index": "({index} + 1)",
@@ -63,6 +71,25 @@ def chain(node: nodes.BinExpr) -> list[nodes.Expr]:
 
 def literal_text(node: nodes.Node) -> str | None:
     return node.value if type(node) is nodes.Const and isinstance(node.value, str) else None
+
+
+def _constant(node: nodes.Node) -> Any:
+    if isinstance(node, (nodes.List, nodes.Tuple)):
+        return tuple(map(_constant, node.items))
+    if type(node) is not nodes.Const:
+        raise TypeError("not a constant")
+    return node.value
+
+
+def _constant_arguments(node: nodes.Filter) -> tuple[list[Any], dict[str, Any]]:
+    if node.dyn_args or node.dyn_kwargs:
+        raise TypeError("not a constant")
+    return list(map(_constant, node.args)), {each.key: _constant(each.value) for each in node.kwargs}
+
+
+def _paid(code: str) -> str:
+    """`s.made(code)`, with no call for a small value."""
+    return f"(t if len(t := {code}) <= {SMALL} else s.made(t))"
 
 
 def signature_of(node: nodes.Macro | nodes.CallBlock) -> sandbox.Signature:
@@ -189,9 +216,9 @@ class Expressions:
         if Known.NUMBER in kinds and len(codes) == 2:
             return Value(f"({' + '.join(codes)})", Known.NUMBER)
         if Known.TEXT in kinds and len(codes) <= LONGEST_INLINE_SUM and not self.spanned:
-            return Value(f"s.made({' + '.join(codes)})", Known.TEXT)
+            return Value(_paid(" + ".join(codes)), Known.TEXT)
         if len(codes) == 2 and operands[1].kind is Known.FRESH:
-            return Value(f"s.made({' + '.join(codes)})")
+            return Value(_paid(" + ".join(codes)))
         kind = next((kind for kind in (Known.TEXT, Known.NUMBER) if kind in kinds), Known.NOTHING)
         return Value(f"add(s, {', '.join(codes)})", kind)
 
@@ -199,6 +226,8 @@ class Expressions:
         codes = [self.code(operand) for operand in node.nodes]
         if self.escaping:
             return Value(f"add(s, {', '.join(f'text({code})' for code in codes)})", Known.TEXT)
+        if len(codes) <= LONGEST_INLINE_SUM and not self.spanned:
+            return Value(_paid(f"{self.source.constant('%s' * len(codes))} % ({', '.join(codes)},)"), Known.TEXT)
         return Value(f"concat(s, {', '.join(codes)})", Known.TEXT)
 
     def _arithmetic(self, node: nodes.BinExpr) -> Value:
@@ -247,6 +276,7 @@ class Expressions:
         if not isinstance(loop, KnownLoop) or not layout:
             return None
         loop.indexed = True
+        loop.listed |= name in _LOOP_NEIGHBOURS
         code = layout.format(index=loop.index, items=loop.items, undefined=self.source.undefined(name))
         return Value(code, Known.NUMBER if name in _LOOP_NUMBERS else Known.NOTHING)
 
@@ -339,6 +369,12 @@ class Expressions:
     def _filter(self, node: nodes.Filter) -> Value:
         operand, name = self.code(node.node) if node.node else self.filtered, node.name
         function, arguments = self._lookup(library.FILTERS, "filter", node), self.arguments(node, self.code)
+        if name == "tojson":
+            with suppress(TypeError):  # An error only if this filter is reached.
+                args, kwargs = _constant_arguments(node)
+                return Value(f"{self.source.constant(tojson.writer(*args, **kwargs))}(s, {operand})", Known.TEXT)
+        if name in ("default", "d") and (fallback := self._default_filter(node, operand)):
+            return fallback
         if name in ("length", "count") and not arguments:
             return Value(f"len({operand})", Known.NUMBER)
         if (name in _TEXT_FILTERS or name == "string") and not arguments:
@@ -352,11 +388,24 @@ class Expressions:
         kind = Known.TEXT if name in ("tojson", "join", "replace", "upper", "lower") else Known.NOTHING
         return Value(f"{function}(s, {operand}{arguments})", kind)
 
+    def _default_filter(self, node: nodes.Filter, operand: str) -> Value | None:
+        first, again = self.twice(operand)
+        match node:
+            case nodes.Filter(args=[nodes.Const() as other, *rest], kwargs=[], dyn_args=None, dyn_kwargs=None):
+                if not rest or (len(rest) == 1 and type(rest[0]) is nodes.Const and rest[0].value):
+                    usable = f"type({first}) is not Undefined" + (f" and {again}" if rest else "")
+                    return Value(f"({again} if {usable} else {self.code(other)})")
+        return None
+
     def _test(self, node: nodes.Test) -> Value:
         operand, arguments = self.key(node.node), self.arguments(node, self.key)
         if node.name in _INLINE_TESTS and not arguments and type(node.node) is not nodes.Const:
             return Value(_INLINE_TESTS[node.name].format(operand), Known.NUMBER)
-        return Value(f"{self._lookup(library.TESTS, 'test', node)}({operand}{arguments})", Known.NUMBER)
+        test = self._lookup(library.TESTS, "test", node)
+        if node.name in _ANSWERS and not arguments:
+            (first, again), answers = self.twice(operand), self.source.constant(_ANSWERS[node.name])
+            return Value(f"({answers}[type({again})] if type({first}) in {answers} else {test}({again}))", Known.NUMBER)
+        return Value(f"{test}({operand}{arguments})", Known.NUMBER)
 
     def _lookup(self, table: dict[str, Callable[..., Any]], what: str, node: nodes.Filter | nodes.Test) -> str:
         if node.name in table:

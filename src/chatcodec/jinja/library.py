@@ -168,7 +168,7 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     "reject": partial(_select, False, False),
     "rejectattr": partial(_select, False, True),
     "replace": _replace,
-    "safe": lambda _, value: str.__new__(Markup, value) if type(value) is str else spans.safe(text(value)),
+    "safe": lambda _, value: spans.safe(value if type(value) is str else text(value)),
     "select": partial(_select, True, False),
     "selectattr": partial(_select, True, True),
     "string": lambda run, value: run.made(text(value)),

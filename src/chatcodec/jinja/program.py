@@ -10,19 +10,20 @@ from jinja2.runtime import LoopContext, Undefined
 from chatcodec.errors import ChatError, LimitError, TemplateError
 from chatcodec.jinja import library, sandbox, spans, strings
 from chatcodec.jinja.listings import Listings
-from chatcodec.jinja.run import FEW_PIECES, SMALL, Run
+from chatcodec.jinja.run import CONTAINERS, FEW_PIECES, SMALL, Run
 from chatcodec.jinja.syntax import Survey, parse
 from chatcodec.limits import Limits
 
 Compiled = Callable[[Run, dict[str, Any]], None]
 
 _BUILTINS: tuple[Any, ...] = (
-    *(TypeError, bool, dict, enumerate, int, isinstance, iter, len, list, slice, str, type, LoopContext, Undefined),
+    *(TypeError, bool, dict, int, isinstance, iter, len, list, slice, str, type, LoopContext, Undefined),
     *(sandbox.Methods, sandbox.Namespace, sandbox.namespace_of, sandbox.attribute, sandbox.field, sandbox.item),
     *(sandbox.call, sandbox.call_method, sandbox.add, sandbox.multiply, sandbox.power, sandbox.modulo),
     *(strings.concat, library.text, spans.escaped, spans.safe),
 )
-_RUNTIME = {each.__name__: each for each in _BUILTINS} | {"MISSING": sandbox.MISSING, "UNESCAPED": spans.UNESCAPED}
+_VALUES = {"MISSING": sandbox.MISSING, "UNESCAPED": spans.UNESCAPED, "CONTAINERS": frozenset(CONTAINERS)}
+_RUNTIME = {each.__name__: each for each in _BUILTINS} | _VALUES
 """All the names that compiled code has, besides its constants."""
 _ORIGINS = "__origins__"
 _TOO_DEEP = "the template nests too deeply"
@@ -69,7 +70,7 @@ class Program:
         except Exception as error:
             raise _explained(error) from None
         if len(out) > FEW_PIECES:
-            run.check_size(sum(map(len, out)))
+            run.check_output()
         text = "".join(out)
         if len(text) > SMALL:
             run.check_size(len(text))

@@ -5,8 +5,9 @@ Only an empty tank leads to the real checks, and only a render past the fixed al
 A template also pays for each container that it builds, by weight, so that no value is too large to print or compare.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from datetime import datetime
+from itertools import chain, islice
 from time import thread_time
 from typing import Any, NoReturn, TypeVar
 
@@ -83,10 +84,16 @@ class Run(Struct, gc=False):
         else:
             loop()
 
-    def overdrawn(self, items: list[T], steps: int) -> Iterator[T]:
+    def overdrawn(self, items: Collection[T], steps: int) -> Iterator[T]:
         """The items of a loop that the tank could not pay for at once."""
         self.fuel += len(items) * steps
-        return self.paced(items, steps)
+        rest, count = iter(items), 1 + self.tank // 2 // steps
+        return chain.from_iterable(self._batches(rest, count, steps))
+
+    def _batches(self, items: Iterator[T], count: int, steps: int) -> Iterator[list[T]]:
+        while batch := list(islice(items, count)):
+            self.spend(len(batch) * steps)
+            yield batch
 
     def paced(self, items: Iterable[T], steps: int) -> Iterator[T]:
         for item in items:
@@ -136,10 +143,13 @@ class Run(Struct, gc=False):
 
     def take(self, start: int, join: Callable[[list[str]], str], _written: None = None) -> str:
         """Remove and return the output from `start` on: the value of a macro call or a `set` block."""
-        pieces = self.out[start:]
-        del self.out[start:]
+        out = self.out
         if start < self.counted:
             self.counted = start
+        if len(out) == start + 1 and type(out[start]) is str and len(out[start]) <= SMALL:
+            return out.pop()
+        pieces = out[start:]
+        del out[start:]
         if len(pieces) > FEW_PIECES:
             self.allow(sum(map(len, pieces)))
         text = join(pieces)
@@ -162,9 +172,12 @@ class Run(Struct, gc=False):
         late = clock - self.started - limits.seconds
         if late > 0 and late > limits.seconds_per_megabyte * self._request() / 1e6:
             self._refuse(f"has run for {clock - self.started:.1f} s", "seconds")
+        self.check_output()
+
+    def check_output(self) -> None:
         self.written += sum(map(len, self.out[self.counted :]))
         self.counted = len(self.out)
-        if self.written > limits.output_chars:  # Some of it may have been taken back since.
+        if self.written > self.limits.output_chars:  # Some of it may have been taken back since.
             self.written = 0
             self.check_size(sum(map(len, self.out)))
 

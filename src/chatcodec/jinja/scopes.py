@@ -47,6 +47,8 @@ class KnownLoop:
     items: str
     index: str
     indexed: bool = False
+    listed: bool = False
+    """Whether an item is read by its index."""
     used_whole: bool = False
 
 

@@ -5,6 +5,7 @@ such leaves. Any operation that this module does not know returns a plain `str`,
 control token but can never give one to the input.
 """
 
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, SupportsIndex
@@ -144,27 +145,33 @@ def join(pieces: Sequence[str]) -> str:
 
 
 _PLAIN = frozenset({str, Markup})
+_needs_entity = re.compile("[&<>'\"]").search
 
 
 def safe(text: str) -> Markup:
-    if isinstance(text, Markup):
-        return text
-    return SafeMixed(text) if isinstance(text, Text) else Markup(text)
+    if type(text) is str:
+        return str.__new__(Markup, text)
+    return text if isinstance(text, Markup) else SafeMixed(text)
 
 
 def escaped(text: str) -> Markup:
-    if isinstance(text, Markup):
+    return safe(_with_entities(text))
+
+
+def _with_entities(text: str) -> str:
+    if isinstance(text, Markup) or not _needs_entity(text):
         return text
     if type(text) is str:
         return escape(text)
-    return safe(join([like(leaf, str(escape(str.__str__(leaf)))) for leaf in leaves(text)]))
+    return join([like(leaf, str(escape(str.__str__(leaf)))) for leaf in leaves(text)])
 
 
 def add(operands: Sequence[str]) -> str:
     """The strings joined as `+` joins them: beside markup, the others are escaped."""
     if UNESCAPED.issuperset(map(type, operands)):
         return join(operands)
-    return safe(join([escaped(operand) for operand in operands]))
+    pieces = list(map(_with_entities, operands))
+    return safe("".join(pieces) if _PLAIN.issuperset(map(type, pieces)) else join(pieces))
 
 
 def cut(text: str, bounds: Iterable[tuple[int, int]]) -> list[str]:

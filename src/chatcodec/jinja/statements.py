@@ -270,10 +270,12 @@ class Statements(Printing):
     def _loop(self, node: nodes.For, items: Value, recursion: str) -> None:
         source, outer = self.source, self.captures
         lazy = bool(recursion) or (node.test is not None and self._may_change(node.test))
-        sequence = self._sequence(node, items, lazy)
+        sequence = self._store(items.code)
+        if node.test is not None:
+            sequence = self._passing(node, node.test, sequence, lazy)
         empty, start = self._store("True") if node.else_ else "", self.nodes
         loop, message = KnownLoop(sequence, source.variable()), KnownMessage()
-        payment = source.write()
+        listing, payment = source.write(), source.write()
         with self._indented() as header:
             reads = source.write()
             with self._frame(node, "loop", for_branch="body") as scope:
@@ -290,20 +292,25 @@ class Statements(Printing):
         steps = self._steps_since(start)
         paced = f"s.paced({sequence}, {steps})"
         if not lazy:
-            source.rewrite(payment, f"s.fuel -= len({sequence}) * {steps}")
-            paced = f"{sequence} if s.fuel >= 0 else s.overdrawn({sequence}, {steps})"
+            if node.test is None and items.kind is not Known.MESSAGES:
+                source.rewrite(listing, self._listing(sequence, loop.listed))
+            source.rewrite(payment, f"{loop.index} = -1; s.fuel -= len({sequence}) * {steps}")
+            paced = _prepaid(sequence, steps)
         if lazy or loop.used_whole:
             whole = scope.variable("loop")
             source.rewrite(header, f"for {target}, {whole} in LoopContext({paced}, Undefined{recursion}):")
-            lines.append(f"{loop.index} = {whole}.index0")
-        elif loop.indexed:
-            source.rewrite(header, f"for {loop.index}, {target} in enumerate({paced}):")
         else:
             source.rewrite(header, f"for {target} in {paced}:")
-        source.rewrite(reads, "; ".join(lines) or "pass")
+        source.rewrite(reads, "; ".join(lines + [f"{loop.index} += 1"] * loop.indexed) or "pass")
         if empty:
             with self._indented(f"if {empty}:"), self._frame(node, for_branch="else"):
                 self._block_of(node.else_)
+
+    def _listing(self, variable: str, by_index: bool = False) -> str:
+        """A statement that leaves in `variable` items that have a length, and that the loop cannot change."""
+        if self.mutates:
+            return f"{variable} = list({variable})"
+        return f"if type({variable}) {'is not list' if by_index else 'not in CONTAINERS'}: {variable} = list({variable})"
 
     def _may_change(self, test: nodes.Node) -> bool:
         """Whether a loop's body can change what its `if` says of later items, which Jinja tests as it goes."""
@@ -318,16 +325,28 @@ class Statements(Printing):
 
         return self.mutates or any(map(changes, walk(test)))
 
-    def _sequence(self, node: nodes.For, items: Value, lazy: bool) -> str:
+    def _passing(self, node: nodes.For, test: nodes.Node, every: str, lazy: bool) -> str:
         """A variable with the items that pass the loop's `if`: a list, unless they must be `lazy`."""
-        source = self.source
-        if node.test is None:
-            return self._store(items.code if lazy or items.kind is Known.MESSAGES else f"list({items.code})")
-        every, start = self._store(items.code), self.nodes
-        with self._function() as (function, header), self._frame(node, for_branch="test"):
-            source.rewrite(header, f"def {function}():")
+        source, start = self.source, self.nodes
+        if lazy:
+            with self._function() as (function, header), self._frame(node, for_branch="test"):
+                source.rewrite(header, f"def {function}():")
+                with self._indented() as loop:
+                    target = self._target(node.target)
+                    source.write(f"if {self.truth(test)}: yield {target}")
+                source.rewrite(loop, f"for {target} in s.paced({every}, {self._steps_since(start)}):")
+            return self._store(f"{function}()")
+        passing = self._store("[]")
+        source.write(self._listing(every))
+        with self._frame(node, for_branch="test"):
+            payment = source.write()
             with self._indented() as loop:
                 target = self._target(node.target)
-                source.write(f"if {self.truth(node.test)}: yield {target}")
-            source.rewrite(loop, f"for {target} in s.paced({every}, {self._steps_since(start)}):")
-        return self._store(f"{function}()" if lazy else f"list({function}())")
+                source.write(f"if {self.truth(test)}: {passing}.append({target})")
+        source.rewrite(payment, f"s.fuel -= len({every}) * {self._steps_since(start)}")
+        source.rewrite(loop, f"for {target} in {_prepaid(every, self._steps_since(start))}:")
+        return passing
+
+
+def _prepaid(sequence: str, steps: int) -> str:
+    return f"{sequence} if s.fuel >= 0 else s.overdrawn({sequence}, {steps})"

@@ -3,7 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import inf
 from types import GeneratorType
 from typing import Any
 
@@ -25,40 +27,48 @@ _FLOAT_TAG = 0xCB
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 
 
-def tojson(
-    run: Run,
-    value: Any,
-    ensure_ascii: bool = False,
-    indent: Any = None,
-    separators: Any = None,
-    sort_keys: bool = False,
-) -> str:
+def tojson(run: Run, value: Any, *args: Any, **kwargs: Any) -> str:
+    return writer(*args, **kwargs)(run, value)
+
+
+def writer(
+    ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+) -> Callable[[Run, Any], str]:
+    """The filter under these options. The compiler asks once, if they are constants."""
     is_compact = separators is not None and indent is None and list(separators) == [",", ":"]
-    if not ensure_ascii and (is_compact or (separators is None and (indent is None or indent in _INDENTS))):
+    encode, width = _encode_sorted if sort_keys else _encode, -1 if is_compact else indent or 0
+
+    def with_json(run: Run, value: Any) -> str:
+        if indent or separators:
+            margin = len(indent) if isinstance(indent, str) else indent or 0
+            run.allow(sum(depth * margin + len("".join(separators or ())) for _, depth in _scalars(value, 1)))
+        options: dict[str, Any] = {"ensure_ascii": ensure_ascii, "indent": indent, "separators": separators}
+        text = run.made(json.dumps(value, **options, sort_keys=sort_keys, default=_listed))
+        return _with_spans(text, value, ensure_ascii, sort_keys)
+
+    def with_msgspec(run: Run, value: Any) -> str:
+        """It is several times as fast as `json` and writes the same, floats apart (1e-7, not 1e-07)."""
         try:
-            # msgspec is several times as fast as `json` and writes the same, floats apart (1e-7, not 1e-07).
             if type(value) is str:
-                return run.made(_encode(value).decode())
+                text = _encode(value).decode()
+                return text if len(text) <= SMALL else run.made(text)
             if type(value) is int:
-                return str(value)
+                return f"{value}"
             packed = _pack(value)
-            key = _KEPT_FROM < len(packed) < SMALL and (packed, indent, is_compact, sort_keys)
-            if key and (text := _written.get(key)):
-                return text
+            key = _KEPT_FROM < len(packed) < SMALL and (packed, width, sort_keys)
+            if key and (known := _written.get(key)):
+                return known
             if _FLOAT_TAG not in packed:
-                data = _encode_sorted(value) if sort_keys else _encode(value)
-                text = (data if is_compact else _format(data, indent=indent or 0)).decode()
+                text = (encode(value) if is_compact else _format(encode(value), indent=width)).decode()
                 if len(text) > SMALL:
                     return run.made(text)
                 return _written.put(key, text, len(packed) + len(text)) if key else text
         except (TypeError, OverflowError, UnicodeError):
             pass  # Spans, odd keys, huge integers and lone surrogates: `json` decides.
-    if indent or separators:
-        margin = len(indent) if isinstance(indent, str) else indent or 0
-        run.allow(sum(depth * margin + len("".join(separators or ())) for _, depth in _scalars(value, 1)))
-    options: dict[str, Any] = {"ensure_ascii": ensure_ascii, "indent": indent, "separators": separators}
-    text = run.made(json.dumps(value, **options, sort_keys=sort_keys, default=_listed))
-    return _with_spans(text, value, ensure_ascii, sort_keys)
+        return with_json(run, value)
+
+    is_usual = is_compact or (separators is None and (indent is None or indent in _INDENTS))
+    return with_msgspec if is_usual and not ensure_ascii else with_json
 
 
 def _listed(value: Any) -> list[Any]:
@@ -97,9 +107,5 @@ def _with_spans(text: str, value: Any, ensure_ascii: bool, sort_keys: bool) -> s
     return spans.join([*pieces, text[at:]])
 
 
-def to_json(value: Any) -> str:
-    """What the filter writes, for data that is not in a render."""
-    return tojson(Run({}, _UNLIMITED, None, []), value)
-
-
-_UNLIMITED = Limits(output_chars=sys.maxsize, steps=sys.maxsize)
+to_json = partial(writer(), Run({}, Limits(output_chars=sys.maxsize, steps=sys.maxsize, seconds=inf), None, []))
+"""What the filter writes, for data that is not in a render."""

@@ -1,5 +1,7 @@
 """What transformers does to messages around a render: nulls dropped, reasoning aliased, a final message left open."""
 
+from gc import get_referents
+from types import NoneType
 from typing import Any
 
 from chatcodec.errors import RequestError
@@ -8,6 +10,10 @@ from chatcodec.request.typed import Json, plain
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 is_unreasoned = frozenset(REASONING_KEYS).isdisjoint
+_DICT = frozenset({dict})
+_PLAIN = frozenset({str, dict, list, int, float, bool, NoneType})
+_USUAL_DEPTH, _USUAL_WIDTH = 24, 4096
+"""Past these, data may hold itself, which the copy finds out."""
 _OPEN_END = "CHATCODEC_OPEN_END "
 """Marks where a continued message stops. Its space shows whether the template trims."""
 
@@ -29,37 +35,61 @@ def tool_list(tools: Any) -> Any:
 
 
 def prepare(messages: Any, to_change: bool) -> list[Json]:
-    """The messages as the template is to see them. A plain chat needs no copy, unless it is to be changed."""
+    """The messages as the template is to see them. Plain data needs no copy, unless it is to be changed."""
     if type(messages) is list and messages and not to_change:
-        for message in messages:
+        for message in messages:  # Roles and texts alone are the quickest to know.
             if type(message) is not dict or len(message) != 2:
                 break
             if type(message.get("content")) is not str or type(message.get("role")) is not str:
                 break
         else:
             return messages
-    prepared = message_list(messages)
-    for message in prepared:
+        if _DICT.issuperset(map(type, messages)) and (kinds := _plain_members(messages)):
+            is_tidy = NoneType not in kinds and is_unreasoned(set().union(*messages))
+            return messages if is_tidy else list(map(tidied, messages))
+    copies = message_list(messages)
+    for at, message in enumerate(copies):
         if type(message) is not dict:
-            raise RequestError("must be an object", f"messages[{prepared.index(message)}]")
-        for value in message.values():
-            if value is None:
-                tidy(message)
-                break
-        else:
-            if "reasoning_content" in message or "thinking" in message or "reasoning" in message:
-                tidy(message)
-    return prepared
+            raise RequestError("must be an object", f"messages[{at}]")
+    return list(map(tidied, copies))
 
 
-def tidy(message: Json) -> None:
-    for key in [key for key, value in message.items() if value is None]:
-        del message[key]
-    if not is_unreasoned(message):
-        reasoning = next(message[key] for key in REASONING_KEYS if key in message)
-        aliased = {"thinking": reasoning, **message, "reasoning_content": reasoning}
-        message.clear()
-        message.update(aliased)
+def _plain_members(messages: list[Json]) -> set[type]:
+    """The types of the messages' values, if they are sure to hold plain data alone. Else none.
+
+    The collector lists a whole level of members in a fraction of the time of a copy. It leaves out only the keys of
+    a dict whose keys are all exactly `str`.
+    """
+    level, widest = get_referents(*messages), _USUAL_WIDTH + 32 * len(messages)
+    kinds = set(map(type, level))
+    for _ in range(_USUAL_DEPTH if kinds <= _PLAIN and _COLLECTOR_SEES_ALL else 0):
+        if len(level) > widest or not _PLAIN.issuperset(map(type, level := get_referents(*level))):
+            break
+        if not level:
+            return kinds
+    return set()
+
+
+def _collector_sees_all() -> bool:
+    """Python 3.13.0 hides the values of a dict that `vars` gave."""
+    holder = type("Holder", (), {})()
+    holder.member = None
+    return bool(get_referents(vars(holder)))
+
+
+_COLLECTOR_SEES_ALL = _collector_sees_all()
+
+
+def tidied(message: Json) -> Json:
+    """A copy with no nulls, and with its reasoning under both of the usual keys."""
+    copy = message.copy()
+    for key, value in message.items():
+        if value is None:
+            del copy[key]
+    for key in REASONING_KEYS:
+        if key in copy:
+            return {"thinking": copy[key], **copy, "reasoning_content": copy[key]}
+    return copy
 
 
 def leave_open(messages: list[Json], field: bool | str) -> None:

@@ -11,7 +11,7 @@ from chatcodec.errors import LimitError, RequestError
 from chatcodec.jinja.tojson import to_json
 from chatcodec.limits import Limits
 from chatcodec.request.dialect import Dialect, Notes
-from chatcodec.request.exact import is_unreasoned, tidy
+from chatcodec.request.exact import is_unreasoned, tidied
 from chatcodec.request.typed import Json, decode_json
 
 MEDIA = {
@@ -70,7 +70,7 @@ class Reader:
             raise RequestError("must be an object", f"messages[{at}]")
         message = given.copy()
         if None in message.values() or not is_unreasoned(message):
-            tidy(message)
+            message = tidied(message)
             if message.get("reasoning_content") == "" and (other := message["thinking"] or message.get("reasoning")):
                 message["reasoning_content"] = message["thinking"] = other
                 notes.add("the reasoning was taken from the key that is not empty", at)

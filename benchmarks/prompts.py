@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from datetime import datetime
 from statistics import geometric_mean, median
 
 import minijinja
@@ -22,7 +23,7 @@ def their_render(source, tokens, **options):
 def minijinja_render(source, tokens):
     """With its own `tojson`, in Rust, and none of the message handling that transformers and we do."""
     environment = minijinja.Environment(trim_blocks=True, lstrip_blocks=True, pycompat=True)
-    environment.add_global("strftime_now", str)
+    environment.add_global("strftime_now", lambda format: datetime.now().strftime(format))
     environment.add_template("chat", re.sub(r"\{%-?\s*(end)?generation\s*-?%\}", "", source))
     return lambda request: environment.render_template(
         "chat", **{"tools": None, **request}, add_generation_prompt=True, **tokens

@@ -16,7 +16,7 @@ from jinja2.runtime import Undefined
 from chatcodec.errors import TemplateError
 from chatcodec.jinja import library, sandbox, tojson
 from chatcodec.jinja.run import SMALL
-from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, KnownNamespace, Scope, Source, Value
+from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, KnownNamespace, Scope, Source, Start, Value
 from chatcodec.jinja.spans import Own
 from chatcodec.jinja.syntax import Survey
 
@@ -106,6 +106,10 @@ class Expressions:
         self.scope = Scope()
         self.kinds: dict[str, Kind] = {}
         """By variable, at this point. Jinja resets a loop's variables each round, so one pass is right."""
+        self.assigned: set[str] = set()
+        """The variables that are sure to have been assigned by this point."""
+        self.starts: dict[str, Start] = {}
+        """Starting values that no code has needed yet, and that are not yet written."""
         self.escaping = False
         self.spanned = source.with_spans
         """Whether the value being compiled can reach the prompt, and so must keep its spans."""
@@ -150,8 +154,17 @@ class Expressions:
             return Value(text, Known.TEXT)
         return Value(self.source.constant(node.value), Known.NOTHING if node.value is None else Known.NUMBER)
 
+    def read(self, name: str) -> str:
+        """The variable for a name whose value is wanted."""
+        variable = self.scope.variable(name)
+        needed = "" if variable in self.assigned else variable
+        while start := self.starts.pop(needed, None):
+            self.source.rewrite(start.line, f"{needed} = {start.code}")
+            needed = start.needs
+        return variable
+
     def _name(self, node: nodes.Name) -> Value:
-        variable = self.scope.variable(node.name)
+        variable = self.read(node.name)
         kind = self.kinds.get(variable, Known.NOTHING)
         if isinstance(kind, KnownLoop):
             kind.used_whole = True

@@ -15,6 +15,8 @@ from chatcodec.jinja import spans
 if TYPE_CHECKING:
     from chatcodec.jinja.run import Run
 
+UNSTEADY = "__unsteady__"
+"""Among the globals of compiled code: the names of the macros that ask the clock or chance."""
 _SCALARS = frozenset({str, spans.Own, bool, int, type(None)})
 _MOST_LOOPS = 8
 _LONGEST_SCALAR = 1000
@@ -41,14 +43,15 @@ class Listings:
             loop()
             pieces = run.out[start:]
             if len(self._written) < _MOST_LOOPS and sum(map(len, pieces)) < self._room:
-                parts = spans.prompt_parts(pieces)
-                self._written[key] = [part.text if part.is_input else spans.Own(part.text) for part in parts]
+                self._written[key] = spans.compacted(pieces)
 
     def _collect(self, run: "Run", function: Any, inputs: list[Any], seen: dict[Any, int]) -> bool:
         """Add all that the function can read to `inputs`. False if some of it could differ and look the same."""
         if function in seen:  # A macro that calls itself, or is called from two places.
             inputs.append(seen[function])
             return True
+        if function.__name__ in function.__globals__[UNSTEADY]:
+            return False
         seen[function] = len(seen)
         inputs.append(function.__name__)
         for cell in function.__closure__ or ():

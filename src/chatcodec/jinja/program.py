@@ -9,7 +9,7 @@ from jinja2.runtime import LoopContext, Undefined
 
 from chatcodec.errors import ChatError, LimitError, TemplateError
 from chatcodec.jinja import library, sandbox, spans, strings
-from chatcodec.jinja.listings import Listings
+from chatcodec.jinja.listings import UNSTEADY, Listings
 from chatcodec.jinja.run import CONTAINERS, FEW_PIECES, SMALL, Run
 from chatcodec.jinja.syntax import Survey, parse
 from chatcodec.limits import Limits
@@ -22,7 +22,7 @@ _BUILTINS: tuple[Any, ...] = (
     *(sandbox.call, sandbox.call_method, sandbox.add, sandbox.multiply, sandbox.power, sandbox.modulo),
     *(strings.concat, library.text, spans.escaped, spans.safe),
 )
-_VALUES = {"MISSING": sandbox.MISSING, "UNESCAPED": spans.UNESCAPED, "CONTAINERS": frozenset(CONTAINERS)}
+_VALUES = {"MISSING": sandbox.MISSING, "UNESCAPED": spans.UNESCAPED, "SIZED": frozenset({*CONTAINERS, range})}
 _RUNTIME = {each.__name__: each for each in _BUILTINS} | _VALUES
 """All the names that compiled code has, besides its constants."""
 _ORIGINS = "__origins__"
@@ -86,7 +86,7 @@ class Program:
             code = compile("\n".join(source.lines), "<chat template>", "exec")
         except (RecursionError, MemoryError, SyntaxError) as error:  # Python's parser has each of these for depth.
             raise LimitError(_TOO_DEEP) from error
-        names = {"__builtins__": _RUNTIME, _ORIGINS: source.origins, **source.constants}
+        names = {"__builtins__": _RUNTIME, _ORIGINS: source.origins, UNSTEADY: source.unsteady, **source.constants}
         names["join"] = spans.join if with_spans else "".join
         exec(code, names)
         compiled: Compiled = names["render"]

@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from chatcodec.errors import LimitError
 from chatcodec.jinja import spans, strings
-from chatcodec.jinja.run import Run
+from chatcodec.jinja.run import FEW_PIECES, Run
 
 TEXT_READERS = frozenset(
     """capitalize casefold count endswith find index isalnum isalpha isascii isdecimal isdigit isidentifier islower
@@ -233,13 +233,15 @@ def _format_field(args: Sequence[Any], kwargs: dict[str, Any], automatic: "count
 
 def add(run: Run, left: Any, right: Any, *more: Any) -> Any:
     """A chain of `+`."""
-    if more:
+    if more or (type(left) is not type(right) and isinstance(left, str)):
         operands = (left, right, *more)
         kinds = set(map(type, operands))
-        if not (kinds <= spans.UNESCAPED or kinds == _TEXT_AND_MARKUP):
+        if kinds <= spans.UNESCAPED or kinds == _TEXT_AND_MARKUP:
+            if len(operands) > FEW_PIECES:
+                run.allow(sum(map(len, operands)))
+            return run.made(spans.add(operands) if Markup in kinds else spans.join(operands))
+        if more:
             return reduce(partial(add, run), operands)
-        run.allow(sum(map(len, operands)))
-        return run.made(spans.add(operands)) if Markup in kinds else spans.join(operands)
     total = left + right
     if isinstance(total, (list, tuple)):
         run.weigh(min(left, right, key=len))  # The longer one is paid for, and often is a list that keeps growing.

@@ -62,6 +62,15 @@ class Value(NamedTuple):
     kind: Kind = Known.NOTHING
 
 
+class Start(NamedTuple):
+    """What a variable holds when its frame is entered, and the line that is kept free for saying so."""
+
+    line: int
+    code: str
+    needs: str
+    """The outer variable that it copies, if that may still have its own starting value."""
+
+
 class Scope:
     """A Jinja frame. Jinja's own analysis says which frame a name belongs to, so the scoping rules are Jinja's."""
 
@@ -81,6 +90,8 @@ class Source:
         self.lines: list[str] = []
         self.origins: list[int] = []
         self.constants: dict[str, Any] = {}
+        self.unsteady: set[str] = set()
+        """The macros that can write another text for the same arguments."""
         self.depth = 0
         self.origin = 1
         self._count = 0

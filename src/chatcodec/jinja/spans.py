@@ -63,8 +63,10 @@ class Tagged(Text):
 class Mixed(Text):
     """Leaves of different kinds, joined."""
 
-    __slots__ = ("leaves",)
+    __slots__ = ("leaves", "parts")
     leaves: tuple[str, ...]
+    parts: list[PromptPart] | None
+    """The leaves as parts, if `compacted` made it. The first and the last are input."""
 
 
 class SafeMixed(Markup):
@@ -113,11 +115,11 @@ def leaves(text: str) -> tuple[str, ...]:
     return text.leaves if isinstance(text, (Mixed, SafeMixed)) else (text,)
 
 
-def flatten(pieces: Iterable[str]) -> list[str]:
+def flatten(pieces: Iterable[str], but_compacted: bool = False) -> list[str]:
     """The non-empty leaves of `pieces`."""
     flat: list[str] = []
     for piece in pieces:
-        if type(piece) is Mixed or type(piece) is SafeMixed:
+        if (type(piece) is Mixed and not (but_compacted and piece.parts)) or type(piece) is SafeMixed:
             flat += piece.leaves
         elif piece:
             flat.append(piece)
@@ -140,7 +142,7 @@ def join(pieces: Sequence[str]) -> str:
     if not owns and _PLAIN.issuperset(map(type, flat)):
         return text
     mixed = Mixed(text)
-    mixed.leaves = tuple(flat)
+    mixed.leaves, mixed.parts = tuple(flat), None
     return mixed
 
 
@@ -243,22 +245,48 @@ def prompt_parts(pieces: Sequence[str], trusted: Container[int] = ()) -> list[Pr
     """The rendered pieces as alternating runs of template text and input. `trusted` messages are not input."""
     parts: list[PromptPart] = []
     own: list[str] = []
-    given = ""
+    given, ready = "", None
     for leaf in pieces:
-        kind = type(leaf)
-        if kind is Own or (kind is Tagged and leaf.message in trusted):  # type: ignore[attr-defined]
-            if given and leaf:
-                parts.append(PromptPart(given, True))
-                given = ""
+        if type(leaf) is Own:
             own.append(leaf)
-        elif kind is Mixed or kind is SafeMixed:
-            return prompt_parts(flatten(pieces), trusted)
-        elif leaf:
-            if own:
-                if text := "".join(own):
-                    parts.append(PromptPart(text, False))
-                own = []
-            given += leaf if kind is str else str.__str__(leaf)
-    if text := given or "".join(own):
-        parts.append(PromptPart(text, bool(given)))
+            continue
+        if type(leaf) is not str:
+            if type(leaf) is Tagged and leaf.message in trusted:
+                own.append(leaf)
+                continue
+            if type(leaf) is Mixed and leaf.parts:
+                leaf = (ready := leaf.parts)[0].text
+            elif type(leaf) is Mixed or type(leaf) is SafeMixed:
+                return prompt_parts(flatten(pieces, but_compacted=True), trusted)
+            leaf = str.__str__(leaf)
+        if not leaf:
+            continue
+        if text := "".join(own):
+            if given:
+                parts.append(PromptPart(given, True))
+            parts.append(PromptPart(text, False))
+            given = leaf
+        else:
+            given += leaf
+        own.clear()
+        if ready:
+            parts += (PromptPart(given, True), *ready[1:-1])
+            given, ready = ready[-1].text, None
+    if given:
+        parts.append(PromptPart(given, True))
+    if text := "".join(own):
+        parts.append(PromptPart(text, False))
     return parts
+
+
+def compacted(pieces: Sequence[str]) -> list[str]:
+    """The same text in at most three pieces, which `prompt_parts` takes in a step each. Tags are lost."""
+    parts = prompt_parts(pieces)
+    runs = [part.text if part.is_input else Own(part.text) for part in parts]
+    inputs = [at for at, part in enumerate(parts) if part.is_input]
+    if len(inputs) < 2:
+        return runs
+    start, end = inputs[0], inputs[-1] + 1
+    middle = Mixed("".join(runs[start:end]))
+    middle.leaves, middle.parts = tuple(runs[start:end]), parts[start:end]
+    return [*runs[:start], middle, *runs[end:]]

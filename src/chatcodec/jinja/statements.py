@@ -14,7 +14,7 @@ from chatcodec.errors import TemplateError
 from chatcodec.jinja import library
 from chatcodec.jinja.expressions import LOOKUPS, literal_text, signature_of
 from chatcodec.jinja.printing import Printing
-from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, KnownNamespace, Scope, Source, Value
+from chatcodec.jinja.scopes import Kind, Known, KnownLoop, KnownMessage, KnownNamespace, Scope, Source, Start, Value
 from chatcodec.jinja.syntax import Survey, is_unsteady, walk
 
 _NODES_PER_STEP = 8
@@ -67,7 +67,8 @@ class Statements(Printing):
                 start = scope.variables[origin] if action == VAR_LOAD_ALIAS and origin else ""
             variable = scope.variables[reference] = source.variable()
             if action != VAR_LOAD_PARAMETER:
-                source.write(f"{variable} = {start or source.undefined(name)}")
+                needs = "" if start in self.assigned else start
+                self.starts[variable] = Start(source.write(), start or source.undefined(name), needs)
                 self.kinds[variable] = self.kinds.get(start, Known.NOTHING)
         self.scope = scope
 
@@ -111,32 +112,34 @@ class Statements(Printing):
             self._print(child)
 
     def _write_if(self, node: nodes.If) -> None:
-        before, after = self.kinds, []
+        kinds, assigned, after = self.kinds, self.assigned, []
         for branch in (node, *node.elif_):
-            self.kinds, self.source.origin = dict(before), branch.lineno
+            self.kinds, self.assigned, self.source.origin = dict(kinds), set(assigned), branch.lineno
             with self._indented(f"{'if' if branch is node else 'elif'} {self.truth(branch.test)}:"):
                 self._block_of(branch.body)
-            after.append(self.kinds)
-        self.kinds = dict(before)
+            after.append((self.kinds, self.assigned))
+        self.kinds, self.assigned = dict(kinds), set(assigned)
         if node.else_:
             with self._indented("else:"):
                 self._block_of(node.else_)
-        self.kinds = {
-            name: kind for name, kind in self.kinds.items() if all(other.get(name) is kind for other in after)
-        }
+        for kinds, assigned in after:
+            self.kinds = {name: kind for name, kind in self.kinds.items() if kinds.get(name) is kind}
+            self.assigned &= assigned
 
     def _target(self, node: nodes.Node, kind: Kind = Known.NOTHING) -> str:
         if isinstance(node, nodes.Tuple):
             return f"({''.join(f'{self._target(each)}, ' for each in node.items)})"
         assert isinstance(node, (nodes.Name, nodes.NSRef))
-        variable = self.scope.variable(node.name)
         if isinstance(node, nodes.NSRef):
+            variable = self.read(node.name)
             is_known = isinstance(self.kinds.get(variable), KnownNamespace)
             values = f"{variable}.values" if is_known else f"namespace_of({variable})"
             return f"{values}[{self.source.constant(node.attr)}]"
         if node.name == "loop" and self.captures is not None:
             raise TemplateError("cannot assign to `loop` inside a loop", node.lineno)
+        variable = self.scope.variable(node.name)
         self.kinds[variable] = kind
+        self.assigned.add(variable)
         return variable
 
     def _assign(self, target: nodes.Node, value: Value) -> None:
@@ -196,17 +199,17 @@ class Statements(Printing):
     @contextmanager
     def _function(self) -> Iterator[tuple[str, int]]:
         """A nested function, which may run after the variables that it sees have changed."""
-        name, kinds, captures = self.source.variable(), self.kinds, self.captures
+        name, kinds, assigned, captures = self.source.variable(), self.kinds, self.assigned, self.captures
         steady = {*self.given.values()} | {
             self.scope.variable(each)
             for each, count in self.survey.bindings.items()
             if count == 1 and self.scope.symbols.find_ref(each)
         }
         self.kinds = {v: kind for v, kind in kinds.items() if v in steady or isinstance(kind, KnownLoop)}
-        self.captures = None
+        self.assigned, self.captures = set(), None
         with self._indented() as header:
             yield name, header
-        self.kinds, self.captures = kinds, captures
+        self.kinds, self.assigned, self.captures = kinds, assigned, captures
 
     def _macro(self, node: nodes.Macro | nodes.CallBlock) -> str:
         source, signature, start = self.source, signature_of(node), self.nodes
@@ -217,6 +220,8 @@ class Statements(Printing):
         with self._function() as (function, header), self._frame(node, *signature.extras) as scope:
             parameters = [*map(scope.variable, names), f"_={source.constant(signature)}"]
             source.rewrite(header, f"def {function}({', '.join(parameters)}):")
+            if self._is_unsteady(node):
+                source.unsteady.add(function)
             charge = source.write()
             absent = {name: self._store(f"{scope.variable(name)} is MISSING") for name in defaults}
             for name in names:
@@ -263,9 +268,11 @@ class Statements(Printing):
         """Whether `Listings` may keep this loop's text, if its closure allows."""
         if type(node.iter) is not nodes.Name or not node.iter.name.endswith("tools") or node.recursive or node.else_:
             return False
-        # The clock and chance are not in any closure. They are usually asked at the top, outside loops and macros.
-        reached = walk(node, *self.survey.callables) if self.survey.is_unsteady else ()
-        return not any(map(is_unsteady, reached))
+        return not self._is_unsteady(node)
+
+    def _is_unsteady(self, node: nodes.Node) -> bool:
+        """Whether it asks the clock or chance, which are not in any closure."""
+        return self.survey.is_unsteady and any(map(is_unsteady, walk(node)))
 
     def _loop(self, node: nodes.For, items: Value, recursion: str) -> None:
         source, outer = self.source, self.captures
@@ -310,7 +317,7 @@ class Statements(Printing):
         """A statement that leaves in `variable` items that have a length, and that the loop cannot change."""
         if self.mutates:
             return f"{variable} = list({variable})"
-        return f"if type({variable}) {'is not list' if by_index else 'not in CONTAINERS'}: {variable} = list({variable})"
+        return f"if type({variable}) {'is not list' if by_index else 'not in SIZED'}: {variable} = list({variable})"
 
     def _may_change(self, test: nodes.Node) -> bool:
         """Whether a loop's body can change what its `if` says of later items, which Jinja tests as it goes."""

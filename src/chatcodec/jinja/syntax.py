@@ -66,13 +66,10 @@ class Survey:
         self.literals: set[str] = set()
         self.roles: set[str] = set()
         """The literals that something called a role is compared with."""
-        self.callables: list[nodes.Macro | nodes.CallBlock] = []
         self.is_unsteady = False
         for node in walk(tree):
             if type(node) in (nodes.Name, nodes.Const, nodes.Filter) and is_unsteady(node):
                 self.is_unsteady = True
-            elif type(node) is nodes.Macro or type(node) is nodes.CallBlock:
-                self.callables.append(node)
             if type(node) is nodes.Name:
                 if node.ctx == "load":
                     self.variables.add(node.name)

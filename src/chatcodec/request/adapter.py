@@ -184,11 +184,12 @@ class Adapter:
         shape, rich, unplaced = "", [], []
         for given in request.messages:
             try:
-                role, code = simple[given["role"]]
-                content = given["content"]
+                content = len(given) == 2 and given["content"]
+                if content:
+                    role, code = simple[given["role"]]
             except (TypeError, KeyError):
                 content = None
-            if content and type(content) is str and len(given) == 2:
+            if content and type(content) is str:
                 message = given.copy()
                 message["role"] = role
             else:

@@ -9,7 +9,6 @@ from chatcodec.jinja import spans
 from chatcodec.request.typed import Json, plain
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-is_unreasoned = frozenset(REASONING_KEYS).isdisjoint
 _DICT = frozenset({dict})
 _PLAIN = frozenset({str, dict, list, int, float, bool, NoneType})
 _USUAL_DEPTH, _USUAL_WIDTH = 24, 4096
@@ -45,7 +44,7 @@ def prepare(messages: Any, to_change: bool) -> list[Json]:
         else:
             return messages
         if _DICT.issuperset(map(type, messages)) and (kinds := _plain_members(messages)):
-            is_tidy = NoneType not in kinds and is_unreasoned(set().union(*messages))
+            is_tidy = NoneType not in kinds and set().union(*messages).isdisjoint(REASONING_KEYS)
             return messages if is_tidy else list(map(tidied, messages))
     copies = message_list(messages)
     for at, message in enumerate(copies):

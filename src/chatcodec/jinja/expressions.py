@@ -159,7 +159,7 @@ class Expressions:
         variable = self.scope.variable(name)
         needed = "" if variable in self.assigned else variable
         while start := self.starts.pop(needed, None):
-            self.source.rewrite(start.line, f"{needed} = {start.code}")
+            self.source.extend(start.line, f"{needed} = {start.code}")
             needed = start.needs
         return variable
 

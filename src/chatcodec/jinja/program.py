@@ -83,7 +83,7 @@ class Program:
         source = Source(with_spans)
         try:
             Statements(source, self.survey, self.defaults).template(self._tree)
-            code = compile("\n".join(source.lines), "<chat template>", "exec")
+            code = compile(source.code(), "<chat template>", "exec")
         except (RecursionError, MemoryError, SyntaxError) as error:  # Python's parser has each of these for depth.
             raise LimitError(_TOO_DEEP) from error
         names = {"__builtins__": _RUNTIME, _ORIGINS: source.origins, UNSTEADY: source.unsteady, **source.constants}

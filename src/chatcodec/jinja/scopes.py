@@ -94,6 +94,7 @@ class Source:
         """The macros that can write another text for the same arguments."""
         self.depth = 0
         self.origin = 1
+        self._additions: dict[int, list[str]] = {}
         self._count = 0
         self._shared: dict[tuple[type, str], str] = {}
 
@@ -106,6 +107,13 @@ class Source:
     def rewrite(self, number: int, code: str) -> None:
         line = self.lines[number]
         self.lines[number] = line[: len(line) - len(line.lstrip())] + code
+
+    def extend(self, number: int, code: str) -> None:
+        """Add a statement to a line that has only simple ones."""
+        self._additions.setdefault(number, []).append(code)
+
+    def code(self) -> str:
+        return "\n".join("; ".join([line, *self._additions.get(n, ())]) for n, line in enumerate(self.lines))
 
     def variable(self) -> str:
         self._count += 1

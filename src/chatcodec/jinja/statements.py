@@ -27,6 +27,8 @@ class Statements(Printing):
         self.root = self.scope
         self.given: dict[str, str] = {}
         """The variable for each name that is read from the request."""
+        self.prologue = 0
+        """The line that reads them."""
         self.captures: list[str] | None = None
         """Where each block that is open inside the current loop began. None outside loops."""
 
@@ -34,15 +36,11 @@ class Statements(Printing):
         source = self.source
         source.write("def render(s, c):")
         source.depth += 1
-        prologue = source.write()
+        source.write("; ".join(["out = s.out", *["s.holders = {}"] * self.mutates]))
+        self.prologue = source.write()
         self.root.symbols.analyze_node(tree)
         self._enter(self.root)
         self._block_of(tree.body)
-        reads = [
-            f"{variable} = c.get({source.constant(name)}, {self._default(name)})"
-            for name, variable in self.given.items()
-        ]
-        source.rewrite(prologue, "; ".join(["out = s.out", *reads, *["s.holders = {}"] * self.mutates]))
 
     def _default(self, name: str) -> str:
         if name in ("tools", "documents"):
@@ -57,7 +55,11 @@ class Statements(Printing):
         for name, reference in symbols.refs.items():
             action, origin = symbols.loads[reference]
             if action == VAR_LOAD_RESOLVE:
-                start = self.given.setdefault(name, source.variable())
+                if name not in self.given:
+                    self.given[name] = source.variable()
+                    code = f"c.get({source.constant(name)}, {self._default(name)})"
+                    self.starts[self.given[name]] = Start(self.prologue, code, "")
+                start = self.given[name]
                 if name == "messages":
                     self.kinds[start] = Known.MESSAGES
                 if name not in symbols.stores:

@@ -7,26 +7,26 @@ from operator import attrgetter
 from msgspec import Struct
 
 from .quoting import JSON_QUOTES, writable
-from .tree import ANYTHING, EMPTY, NEVER, Node, Seq, Text, choice, either, one_of, optional, repeat, rule, scan, seq
+from .tree import ANYTHING, EMPTY, NEVER, Node, Seq, Text, choice, common, either, one_of, optional, repeat, scan, seq
 
 Words = tuple[str, str, str]
 JSON_WORDS: Words = ("true", "false", "null")
 PYTHON_WORDS: Words = ("True", "False", "None")
 
 # All whitespace is bounded: a small model that may write it for ever often does.
-SPACE = rule("ws", optional(either(Text(" "), seq(repeat(Text("\n"), 1, 2), repeat(one_of(" \t"), 0, 40)))))
+SPACE = common("ws", optional(either(Text(" "), seq(repeat(Text("\n"), 1, 2), repeat(one_of(" \t"), 0, 40)))))
 """Between the parts of a value."""
-GAP = rule("gap", repeat(one_of(" \t\n"), 0, 32))
+GAP = common("gap", repeat(one_of(" \t\n"), 0, 32))
 """Between markers."""
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 BARE_KEYS = seq(one_of(_LETTERS), repeat(one_of(_LETTERS + "0123456789-")))
 """The keys that every syntax without quotes can read back."""
 
-_COLON = rule("colon", seq(Text(":"), SPACE))
-_COMMA = rule("comma", seq(Text(","), SPACE))
-_BRACES = (rule("open", seq(Text("{"), SPACE)), rule("close", seq(SPACE, Text("}"))))
-_BRACKETS = (rule("open", seq(Text("["), SPACE)), rule("close", seq(SPACE, Text("]"))))
+_COLON = common("colon", seq(Text(":"), SPACE))
+_COMMA = common("comma", seq(Text(","), SPACE))
+_BRACES = (common("lbrace", seq(Text("{"), SPACE)), common("rbrace", seq(SPACE, Text("}"))))
+_BRACKETS = (common("lbracket", seq(Text("["), SPACE)), common("rbracket", seq(SPACE, Text("]"))))
 
 
 class Value(Struct, frozen=True, cache_hash=True, gc=False):

@@ -21,6 +21,8 @@ class Printer(ABC):
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
         self.lines: list[str] = []
+        self.common: dict[str, None] = {}
+        """Lines that are the same in every grammar that has them."""
         self.names: dict[object, str] = {}
         """The name of each rule, by its body, by the identity of its node, or by its plan and labels."""
         self._refs: dict[str, str] = {}
@@ -31,7 +33,7 @@ class Printer(ABC):
         while self._waiting:
             key = self._waiting.pop()
             self.lines.append(f"{self._refs[key]}{self.defines}{self.body(self.grammar.rules[key])}")
-        return "\n".join([first, *reversed(self.lines), ""])
+        return "\n".join([first, *reversed(self.lines), *self.common, ""])
 
     def part(self, node: Node) -> str:
         return self._methods[type(node)](self, node)
@@ -58,8 +60,11 @@ class Printer(ABC):
 
     def named(self, node: Node) -> str:
         """The node as a single symbol."""
-        body = self._joined(node.items, " ") if type(node) is Seq and node.items else self.body(node)
-        return self.define("part", body) if " " in body or body[-1] in "?*+}" else body
+        name = self.names.get(id(node))
+        if name is None:
+            body = self._joined(node.items, " ") if type(node) is Seq and node.items else self.body(node)
+            name = self.names[id(node)] = self.define("part", body) if " " in body or body[-1] in "?*+}" else body
+        return name
 
     @abstractmethod
     def repeated(self, symbol: str, least: int, most: int | None) -> str: ...
@@ -71,13 +76,17 @@ class Printer(ABC):
         return self._joined(node.items, " ") or '""'
 
     def _choice(self, node: Choice) -> str:
-        return f"({self.body(node)})"
+        return f"({self._joined(node.items, ' | ')})"
 
     def _rule(self, node: Rule) -> str:
         name = self.names.get(id(node))
         if name is None:
-            name = self.names[id(node)] = self.define(node.name, self.body(node.body))
+            name = self._common(node) if node.is_common else self.define(node.name, self.body(node.body))
+            self.names[id(node)] = name
         return name
+
+    def _common(self, node: Rule) -> str:
+        return self.define(node.name, self.body(node.body))
 
     def _ref(self, node: Ref) -> str:
         if node.key not in self._refs:
@@ -86,10 +95,7 @@ class Printer(ABC):
         return self._refs[node.key]
 
     def _meet(self, node: Meet) -> str:
-        name = self.names.get(id(node))
-        if name is None:
-            name = self.names[id(node)] = self.named(node.graph)
-        return name
+        return self.named(node.graph)
 
     def _graph(self, node: Graph) -> str:
         template, used = _template(node.plan, self.defines)

@@ -27,6 +27,7 @@ from .tree import (
     Text,
     chars,
     choice,
+    common,
     containing,
     descendants,
     either,
@@ -85,14 +86,14 @@ class Escapes:
 class Quotes:
     """Strings with backslash escapes, in one kind of quote."""
 
-    def __init__(self, quote: str, is_json: bool) -> None:
+    def __init__(self, quote: str, name: str, is_json: bool) -> None:
         self._quote = Text(quote)
         controls = {chr(code): json.dumps(chr(code))[1:-1] for code in range(0x20)}
         self._escapes = Escapes(controls | {"\\": "\\\\", quote: "\\" + quote})
         plain = chars(ranges.inverted((*ranges.of(quote + "\\"), (0, 0x1F))))
         letters = one_of(quote + "\\bfnrt" + ("/" if is_json else "'\""))
-        self._character = rule("char", either(plain, seq(Text("\\"), either(letters, seq(Text("u"), _CODE)))))
-        self._any = rule("string", self._quoted(repeat(self._character)))
+        self._character = common(f"{name}char", either(plain, seq(Text("\\"), either(letters, seq(Text("u"), _CODE)))))
+        self._any = common(name, self._quoted(repeat(self._character)))
 
     def string(self, texts: Node, closers: tuple[str, ...] = ()) -> Node:
         """With `closers`, the string lies inside a raw value, which would end at any of them."""
@@ -109,8 +110,8 @@ class Quotes:
         return lexeme(seq(self._quote, body, self._quote))
 
 
-JSON_QUOTES = Quotes('"', is_json=True)
-PYTHON_QUOTES = {quote: Quotes(quote, is_json=False) for quote in "'\""}
+JSON_QUOTES = Quotes('"', "string", is_json=True)
+PYTHON_QUOTES = {quote: Quotes(quote, name, is_json=False) for quote, name in (("'", "single"), ('"', "double"))}
 VERBATIM = Escapes({})
 ENTITIES = Escapes({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})
 

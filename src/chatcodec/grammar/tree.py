@@ -62,6 +62,8 @@ class Rule(Node, frozen=True):
 
     name: str
     body: Node
+    is_common: bool = False
+    """Made once, for all grammars. No other common rule has its name, which is letters alone."""
 
 
 class Ref(Node, frozen=True):
@@ -192,7 +194,11 @@ def optional(item: Node) -> Node:
 
 
 def rule(name: str, body: Node) -> Node:
-    return body if body is NEVER or body is EMPTY or isinstance(body, Rule | Ref) else Rule(name, body)
+    return body if body is NEVER or body is EMPTY or type(body) is Rule or type(body) is Ref else Rule(name, body)
+
+
+def common(name: str, body: Node) -> Node:
+    return Rule(name, body, is_common=True)
 
 
 def lexeme(body: Node) -> Node:

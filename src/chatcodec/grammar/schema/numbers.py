@@ -7,7 +7,7 @@ from functools import lru_cache, reduce
 
 from ..automata import meet
 from ..plans import Edges, TooLarge, explore, graph
-from ..tree import EMPTY, NEVER, Node, Text, choice, either, literal, one_of, optional, repeat, rule, seq, span
+from ..tree import EMPTY, NEVER, Node, Text, choice, common, either, literal, one_of, optional, repeat, rule, seq, span
 from .document import TOO_LARGE, Document
 from .keywords import NUMBERS
 from .shape import Shape
@@ -24,9 +24,9 @@ _TENTH, _MOST_POWER = Fraction(1, 10), 20
 
 _DIGIT = span("0", "9")
 _MINUS, _POINT = Text("-"), Text(".")
-INTEGER = rule("integer", seq(optional(_MINUS), either(Text("0"), seq(span("1", "9"), repeat(_DIGIT, 0, 19)))))
+INTEGER = common("integer", seq(optional(_MINUS), either(Text("0"), seq(span("1", "9"), repeat(_DIGIT, 0, 19)))))
 _EXPONENT = seq(one_of("eE"), optional(one_of("+-")), repeat(_DIGIT, 1, 2))
-NUMBER = rule("number", seq(INTEGER, optional(seq(_POINT, repeat(_DIGIT, 1, 20))), optional(_EXPONENT)))
+NUMBER = common("number", seq(INTEGER, optional(seq(_POINT, repeat(_DIGIT, 1, 20))), optional(_EXPONENT)))
 
 
 def numbers(shape: Shape, document: Document) -> tuple[Node, Node]:

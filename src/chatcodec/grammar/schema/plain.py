@@ -1,9 +1,11 @@
-"""A short way to the values of the schemas that most tools have: types, lists of words, arrays and closed objects.
+"""A short way to the values of the schemas that most tools have: types, words, arrays, closed objects, and unions
+and definitions of these.
 
 It gives what the general way gives, with no shapes to expand. Equal parts are built once for a request, so they are
 printed once too. At anything else, malformed keywords included, it gives None.
 """
 
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -23,9 +25,11 @@ _SCALARS = {
     "null": Value(words=(None,)),
 }
 _BESIDE_TYPE = frozenset(KEYWORDS) - {"type"}
-_ENUM, _ITEMS, _ANY_OF = {"enum"}, {"items"}, {"anyOf"}
-_OF_OBJECTS = {"properties", "required", "additionalProperties"}
+_REF, _ITEMS, _ANY_OF = {"$ref"}, {"items"}, {"anyOf"}
+_OF_WORDS = ({"enum"}, {"const"})
+_NOT_OF_OBJECTS = _BESIDE_TYPE - {"properties", "required", "additionalProperties"}
 _TEXTS = {str}
+_DEFINITION = re.compile(r"#/(\$defs|definitions)/([^/%~]+)")
 
 
 class PlainValues:
@@ -36,21 +40,27 @@ class PlainValues:
         self._values: dict[Hashable, Value] = {}
         """By what they are made of. This keeps them alive, so they can be told apart by their identity."""
         self._members: dict[Hashable, Node] = {}
-        self._seen: dict[tuple[int, int], tuple[Any, Value | None]] = {}
+        self._seen: dict[tuple[int, int, Document], tuple[Any, Value | None]] = {}
 
     def value(self, schema: Any, levels: int, document: Document) -> Value | None:
         if type(schema) is not dict:
             return None
-        kind, keywords = schema.get("type"), _BESIDE_TYPE.intersection(schema)
-        if not keywords:
-            return _SCALARS.get(kind) if type(kind) is str else None
+        kind = schema.get("type")
+        if _BESIDE_TYPE.isdisjoint(schema):
+            if type(kind) is str:
+                return _SCALARS.get(kind)
+            is_list = type(kind) is list and set(map(type, kind)) == _TEXTS and _SCALARS.keys() >= set(kind)
+            return self._united([_SCALARS[each] for each in kind]) if is_list else None
         if levels < 1:
             return None
-        if kind == "string" and keywords == _ENUM:
-            return self._words(schema["enum"], document)
+        keywords = _BESIDE_TYPE.intersection(schema)
+        if kind in ("string", None) and keywords in _OF_WORDS:
+            return self._words(schema["enum"] if "enum" in schema else [schema["const"]], document)
+        if kind is None and keywords == _REF:
+            return self._defined(schema["$ref"], levels, document)
         if kind == "array" and keywords == _ITEMS:
             return self._array(self.value(schema["items"], levels - 1, document))
-        key = id(schema), levels
+        key = id(schema), levels, document
         if key not in self._seen:
             if kind is None and keywords == _ANY_OF:
                 self._seen[key] = schema, self._union(schema["anyOf"], levels, document)
@@ -66,11 +76,18 @@ class PlainValues:
     def _words(self, words: Any, document: Document) -> Value | None:
         if type(words) is not list or set(map(type, words)) != _TEXTS:
             return None
+        document.budget.spend(1 + len(words) // 10, document.root.path)
         key = ("enum", *words)
         if key not in self._values:
-            document.budget.spend(1 + len(words) // 10, document.root.path)
             self._values[key] = Value(strings=choice(map(literal, dict.fromkeys(words))))
         return self._values[key]
+
+    def _defined(self, reference: Any, levels: int, document: Document) -> Value | None:
+        """A definition at the root. Not a union, which is no rule, and so would be written out for each use."""
+        root, found = document.root.schema, _DEFINITION.fullmatch(reference) if type(reference) is str else None
+        definitions = root.get(found[1]) if found and type(root) is dict else None
+        target = definitions.get(found[2]) if found and type(definitions) is dict else None
+        return self.value(target, levels - 1, document) if type(target) is dict and "anyOf" not in target else None
 
     def _array(self, item: Value | None) -> Value | None:
         if item is None:
@@ -90,6 +107,9 @@ class PlainValues:
             if (value := self.value(option, levels - 1, document)) is None:
                 return None
             values.append(value)
+        return self._united(values)
+
+    def _united(self, values: list[Value]) -> Value:
         key = ("anyOf", *map(id, values))
         if key not in self._values:
             self._values[key] = united(values)
@@ -99,29 +119,28 @@ class PlainValues:
         properties, required = schema.get("properties"), schema.get("required", [])
         if not (
             schema.get("type") == "object"
-            and _BESIDE_TYPE.intersection(schema) <= _OF_OBJECTS
+            and _NOT_OF_OBJECTS.isdisjoint(schema)
             and schema.get("additionalProperties", False) is False
             and type(properties) is dict
             and type(required) is list
             and set(map(type, [*properties, *required])) == _TEXTS
-            and properties.keys() >= (needed := set(required))
+            and properties.keys() >= (needed := frozenset(required))
         ):
             return None
         document.budget.spend(1 + len(properties), document.root.path)
         listed: list[Member] = []
-        parts: list[Hashable] = [layout, frozenset(needed)]
+        key: list[Hashable] = [layout, needed]
         for name, inner in properties.items():
             if (value := self.value(inner, levels - 1, document)) is None:
                 return None
             part = layout, name, id(value)
-            if part not in self._members:
-                self._members[part] = layout.member(name, value)
-            if (node := self._members[part]) is NEVER:
+            if (node := self._members.get(part)) is None:
+                node = self._members[part] = layout.member(name, value)
+            if node is NEVER:
                 return None
             listed.append((name, name in needed, node))
-            parts.append(part)
-        key = tuple(parts)
-        if key not in self._values:
+            key.append(id(node))
+        if (value := self._values.get(parts := tuple(key))) is None:
             members = arranged(listed, NEVER, layout.separator, 0, None, layout.any_order)
-            self._values[key] = Value(object=rule("object", layout.object(members)))
-        return self._values[key]
+            value = self._values[parts] = Value(object=rule("object", layout.object(members)))
+        return value

@@ -19,7 +19,10 @@ Wake = Callable[[str], object]
 """Gives None for a chunk that cannot matter to the parser in its present state."""
 
 _LONG = 200
-_WINDOW = 1 << 15  # Bounds the cost of looking for an initial that the text does not have.
+_FALSE_START = 100
+"""An initial that starts no target costs as much as a regex takes over so many characters."""
+_CREDIT = 30 * _FALSE_START
+_FIRST_WINDOW = 400
 SPACE = rf"\s{{0,{REACH}}}+"
 _SPACE = re.compile(SPACE).match
 _ODD = re.compile(r"[^\w.-]").search
@@ -195,15 +198,22 @@ class Search:
         return re.compile(rf"[{self._class}{ends}](?:\Z|(?<![{ends}]))").search
 
     def _leap(self, text: str, at: int) -> int:
-        """Pass text that holds no target. `str.find` is far quicker than a regex, for as long as initials are rare."""
-        credit = 4 * _LONG
-        while credit > 0 and at < len(text):
-            found = at + _WINDOW
+        """Pass text that holds no target. `str.find` is far quicker than a regex, for as long as initials are rare.
+
+        The window grows with the text that was passed, so that a near target is never paid for with a far search.
+        """
+        window, credit = _FIRST_WINDOW, _CREDIT
+        while at < len(text):
+            end = limit = at + window
             for initial in self._initials:
-                if (nearer := text.find(initial, at, found)) >= 0:
-                    found = nearer
-            if text.startswith(self._targets, found):
-                return found
-            credit += found - at - _LONG
-            at = found + 1
+                start = at
+                while (found := text.find(initial, start, end)) >= 0:
+                    if text.startswith(self._targets, found):
+                        end = found
+                    elif (credit := credit + found - start - _FALSE_START) < 0:
+                        return at
+                    start = found + 1
+            if end < limit:
+                return end
+            at, window = limit, window * 8
         return at

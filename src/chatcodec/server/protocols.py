@@ -3,6 +3,7 @@
 None is told any stop string, since an engine trims or delays its text for one. The parser and `Stops` find them.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar
@@ -19,6 +20,8 @@ Ask = Callable[[str, Json | None], Awaitable[Any]]
 """Gets a path's JSON from the upstream, or posts a body to it."""
 
 _SAMPLE = "Both tokenizers must agree on this."
+_PROMPT_ECHO = re.compile(rb'"prompt_token_ids":\s*\[').search
+"""vLLM's first event repeats the prompt's ids. Cutting them out is far quicker than passing over them as JSON."""
 
 
 class Failed(Exception):
@@ -129,6 +132,8 @@ class Vllm(Protocol):
         }
 
     def read(self, data: bytes) -> Output:
+        if not self._total and (echo := _PROMPT_ECHO(data)):
+            data = data[: echo.end()] + data[data.index(b"]", echo.end()) :]
         event = msgspec.json.decode(data, type=_VllmEvent)
         choice = event.choices[0] if event.choices else _VllmChoice()
         if event.error or choice.finish_reason not in (None, "stop", "length"):

@@ -164,13 +164,12 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
     """The data of each server-sent event. An engine's event is one line, which can hold a whole prompt's ids."""
     partial = bytearray()
     async for piece in response.content.iter_any():
-        whole, newline, rest = piece.rpartition(b"\n")
-        if newline:
-            lines = (bytes(partial) + whole).split(b"\n")
+        start = 0
+        while (end := piece.find(b"\n", start)) >= 0:  # `split` would look at one byte at a time.
+            line, start = b"".join((partial, piece[start:end])), end + 1
             partial.clear()
-            for line in lines:
-                if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
-                    yield data
-        partial += rest
+            if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
+                yield data
+        partial += piece[start:]
         if len(partial) > _EVENT_BYTES:
             raise Failed("an event in its stream has no end")

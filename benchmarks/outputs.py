@@ -13,7 +13,7 @@ from transformers.utils.chat_parsing import ResponseParser
 from chatcodec import ChatTemplate, PromptPart, json_schema_to_gbnf, load_tokenizer
 from chatcodec.formats.writing import write_calls
 from timing import cost, row
-from workloads import code, corpus, families, prose, short, tools
+from workloads import code, corpus, families, prose, short, tool, tools
 
 FIELDS = {
     "reasoning_content": {"open": "<think>", "close": "</think>", "content": "text"},
@@ -97,6 +97,30 @@ def parsing():
     row("Stream, token ids (per token)", cost(our_stream(tagged, tokenizer=tokenizer), ids) / len(ids[0]))
 
 
+def record(name, count):
+    properties = {f"{name}_{n}": {"type": ("string", "integer", "boolean")[n % 3]} for n in range(count)}
+    return {"type": "object", "properties": properties, "required": list(properties)[::2]}
+
+
+def model(name):
+    """As Pydantic writes one."""
+    schema = record(name, 3) | {"$defs": {"Home": record(f"{name}_home", 3), "Kind": {"enum": ["a", name]}}}
+    schema["properties"] |= {
+        "kind": {"$ref": "#/$defs/Kind"},
+        "homes": {"type": "array", "items": {"$ref": "#/$defs/Home"}},
+        "note": {"anyOf": [{"type": "string"}, {"type": "null"}], "default": None},
+    }
+    return schema
+
+
+SCHEMAS = {
+    "4 properties": lambda name: tool(name)["function"]["parameters"],
+    "9 properties with `$defs`": model,
+    "40 properties": partial(record, count=40),
+    "a union of 16 objects": lambda name: {"anyOf": [each["function"]["parameters"] for each in tools(16, name)]},
+}
+
+
 def grammars():
     for family in ("tagged_json", "key_in_tag"):
         template = ChatTemplate(families.source(family))
@@ -110,9 +134,11 @@ def grammars():
         from llama_cpp.llama_grammar import json_schema_to_gbnf as theirs
     except ImportError:
         return
-    schemas = [{"anyOf": [tool["function"]["parameters"] for tool in tools(16, f"own{n}")]} for n in range(9)]
-    peer = cost(theirs, map(json.dumps, schemas))
-    row("`json_schema_to_gbnf`, 16 objects", cost(json_schema_to_gbnf, schemas), **{"llama-cpp-python": peer})
+    for what, make in SCHEMAS.items():
+        json_schema_to_gbnf(make("first")), theirs(json.dumps(make("first")))
+        schemas = [make(f"own{n}") for n in range(41)]
+        peer = cost(theirs, map(json.dumps, schemas))
+        row(f"`json_schema_to_gbnf`, {what}", cost(json_schema_to_gbnf, schemas), **{"llama-cpp-python": peer})
 
 
 def sampling():

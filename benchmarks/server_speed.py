@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import aiohttp
+import msgspec
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -118,15 +119,21 @@ async def latency(session, server, engine_url, options):
     for _ in range(options.turns):
         request = {"messages": conversation(rng), "tools": TOOLS, "stream": True, "max_tokens": 100}
         params = template.apply(request)
-        job = Job(params, Facts(CONTEXT, model="upstream"), params.tokenize_prompt(), 100, frozenset(), {})
-        ready, body = json.dumps(protocol.body(job), separators=(",", ":")).encode(), json.dumps(request).encode()
+        job = Job(
+            params,
+            Facts(CONTEXT, model="upstream"),
+            template.tokenizer.encode_json(params.prompt_parts),
+            100,
+            frozenset(),
+            {},
+        )
+        ready, body = msgspec.json.encode(protocol.body(job)), json.dumps(request).encode()
         await first_token(session, url, json.dumps(request | {"messages": request["messages"][:-2]}).encode())
         through = await first_token(session, url, body)
         direct.append(await first_token(session, engine_url + protocol.path, ready) * 1000)
         added.append(through * 1000 - direct[-1])
-    print(
-        f"A request of {len(body):,} bytes and {len(job.prompt):,} tokens; the mock alone takes {median(direct):.2f} ms"
-    )
+    size = f"{len(body):,} bytes and {job.prompt.count:,} tokens"
+    print(f"A request of {size}; the mock alone takes {median(direct):.2f} ms")
     print(f"Added: median {median(added):.2f} ms, 90th percentile {quantiles(added, n=10)[-1]:.2f} ms")
 
 

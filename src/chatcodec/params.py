@@ -118,7 +118,9 @@ class ChatParams:
         """A new logits processor that holds one generation to the grammar, or None if the output is free."""
         return self._constraint.sampler(self._resolve(tokenizer)) if self._constraint else None
 
-    def llama_server_body(self, tokenizer: Any = None, add_bos: bool = False, ids: list[int] | None = None) -> Json:
+    def llama_server_body(
+        self, tokenizer: Any = None, add_bos: bool = False, ids: list[int] | msgspec.Raw | None = None
+    ) -> Json:
         """A request for llama-server's `/completion`. Add the sampling fields. `ids` are the prompt's, if known."""
         body = {"prompt": ids or self.tokenize_prompt(tokenizer, add_bos), "preserved_tokens": self.preserved_tokens}
         fields = self._constraint.llama_server_fields() if self._constraint else {}

@@ -10,6 +10,9 @@ import pytest
 from chatcodec.errors import LimitError, RequestError
 from chatcodec.formats.records import Format
 from chatcodec.grammar import json_schema_to_gbnf
+from chatcodec.grammar.notation import Brackets
+from chatcodec.grammar.schema.document import Budget, Document
+from chatcodec.grammar.schema.plain import PlainValues
 from chatcodec.limits import Limits
 from grammar_engines import Gbnf, Guidance, Llama, constraint
 
@@ -287,11 +290,26 @@ def test_shared_refs_are_printed_once():
     assert len(json_schema_to_gbnf({"$defs": levels | {"d500": N}, "$ref": "#/$defs/d0"})) < 200_000
 
 
+def test_a_definition_is_that_of_its_own_tool():
+    shared = record(["a"], a={"$ref": "#/$defs/A"})
+    plain, budget = PlainValues(Brackets(any_order=False)), Budget(Limits())
+    documents = [Document({"$defs": {"A": kind}, "items": shared}, "", "", True, budget) for kind in (S, N)]
+    first, second = (plain.value(shared, 8, document) for document in documents)
+    assert first != second
+
+
 def test_plain_schemas_get_the_grammar_that_others_do():
     def schema(**neutral):
         tags = array(items=string(enum=["a", "b c", "a"], **neutral), **neutral)
         place = record(["zip"], zip=S, tags=tags) | {"additionalProperties": False} | neutral
-        return record(["n"], n=N, place={"anyOf": [place, {"type": "null"}], **neutral}, tags=tags) | neutral
+        definitions = {
+            "Place": place,
+            "Kind": {"const": "k", **neutral},
+            "Size": {"type": ["integer", "null"], **neutral},
+        }
+        refs = {name: {"$ref": f"#/$defs/{name}", **neutral} for name in definitions}
+        either = {"anyOf": [refs["Place"], {"type": "null"}], **neutral}
+        return record(["n"], n=N, place=either, tags=tags, **refs) | neutral | {"$defs": definitions}
 
     plain, general = (Gbnf(json_schema_to_gbnf(each)) for each in (schema(), schema(allOf=[True])))
     rng = random.Random(0)

@@ -45,6 +45,16 @@ def test_random_expressions(seed):
         "{{ '%(a)s %(b)05.1f%%' % {'a': word, 'b': 2} }}{{ '%*d' % (3, 1) }}{{ '{0[a][0]:>{1}} {w!r} {{}}'.format(table, 6, w=word) }}",
         "{{ [1e-7, 1e16, 0.00001, 10**30, {1: 2, none: 3}, '\\u2028\\x7f\\x01']|tojson }}{{ table|tojson(indent='\\t') }}",
         "{{ {'a': [], 'b': {}}|tojson(indent=0) }}{{ table|tojson(2) }}{{ ('nan'|float)|tojson }}",
+        "{% for i in range(3) %}{% if i == 1 %}{% set word = i %}{% endif %}{% for j in 'a' %}{% if j == 1 %}"
+        "{% set word = j %}{% endif %}{{ word }}{% endfor %}{% endfor %}",
+        "{% set ns = namespace() %}{% for i in range(2) %}{{ ns.f() if i }}{% set x = i %}"
+        "{% macro f() %}[{{ x }}]{% endmacro %}{% set ns.f = f %}{% endfor %}",
+        "{% for k in table %}{{ loop.previtem }}<{{ k }}>{{ loop.nextitem }}{% endfor %}"
+        "{% for k, v in table.items() %}{% if loop.first %}{% continue %}{% endif %}{{ loop.revindex }}{% endfor %}",
+        "{% for i in range(20000) if i % 7 %}{{ loop.index if loop.last or i == 9999 }}{% endfor %}",
+        "{% if false %}{{ 1|tojson(separators=1) }}{{ 1|tojson(a=1) }}{% endif %}{{ table|tojson(indent=count) }}",
+        "{{ nothing|default('a') }}{{ nothing|d('a', true) }}{{ nothing|d('a', false) }}{{ absent|default(none, 1) }}",
+        "{{ (1, 2) ~ '%s' }}{% set x = (1, 2) ~ '%s' ~ absent ~ ('<'|safe) %}{{ x + '<' }}",
         "{% set class = 1 %}{% set out = 2 %}{% set s = 3 %}{% set ünï = 4 %}{{ class + out + s + ünï }}",
     ],
 )

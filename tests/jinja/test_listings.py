@@ -18,6 +18,12 @@ SOURCES = [
     "{% set ns = namespace(n=0) %}" + LOOP % "{% set ns.n = ns.n + 1 %}" + "{{ ns.n }}",
     "{% macro f() %}{{ g() }}{% endmacro %}{% macro g() %}{{ option }}{% endmacro %}" + LOOP % "{{ f() }}",
     "{% macro f() %}{{ strftime_now('%Y') }}{% endmacro %}" + LOOP % "{{ f() }}",
+    "{% macro f() %}{{ strftime_now('%Y') }}{% endmacro %}{% macro g(h) %}"
+    + LOOP % "{{ h() }}"
+    + "{% endmacro %}{{ g(f) }}",
+    "{% set ns = namespace(n=option) %}{% macro f(own) %}{% if own %}{% set ns = namespace(n=2) %}{% endif %}"
+    "{{ ns.n }}{% endmacro %}" + LOOP % "{{ f(loop.first) }}",
+    "{{ messages[0].content }}" + LOOP % "<a>{{ t.type }}<b>{{ t.function.name }}",
     "{% macro f(n) %}{{ f(n - 1) if n else 'x' }}{% endmacro %}" + LOOP % "{{ f(2) }}",
     "{% for m in messages * 2 %}{% set outer = loop %}" + LOOP % "{{ outer.index }}" + "{% endfor %}",
     "{% if option %}{% set tools = tools[1:] %}{% endif %}" + LOOP % "",

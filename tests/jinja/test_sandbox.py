@@ -27,7 +27,7 @@ def test_no_template_text_enters_the_python_source():
     source = Source(with_spans=False)
     Statements(source, Survey(tree), {}).template(tree)
     assert "zzz" in source.constants.values()
-    assert "zzz" not in "".join(source.lines)
+    assert "zzz" not in source.code()
 
 
 def test_objects_are_seen_as_plain_data():
@@ -40,11 +40,12 @@ def test_objects_are_seen_as_plain_data():
 
 
 @pytest.mark.parametrize(
-    "change", ["messages.append(1)", "messages[0].update(a=1)", "tools[0].clear()", "option.pop()"]
+    "change",
+    ["messages.append(1)", "messages[0].update(a=1)", "messages[1].parts.pop()", "tools[0].clear()", "option.pop()"],
 )
 def test_the_request_cannot_be_changed(change):
     with pytest.raises(TemplateError, match="not the request"):
-        ChatTemplate(f"{{{{ {change} }}}}").render(HI, tools=[{"a": 1}], option=[1])
+        ChatTemplate(f"{{{{ {change} }}}}").render([*HI, {"parts": [1], "name": None}], tools=[{"a": 1}], option=[1])
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,8 @@ def test_the_request_cannot_be_changed(change):
         ),
         DOUBLING % ("3", "n.s * n.s"),
         "{% set n = namespace(s='x') %}{% for i in range(64) %}{% set n.s %}{{ n.s }}{{ n.s }}{% endset %}{% endfor %}",
+        "{% macro m(s) %}{{ s }}{{ s }}{% endmacro %}" + DOUBLING % ("'x'", "m(n.s)"),
+        "{% for a in range(99999) %}{% for b in range(99999) if not b %}{% endfor %}{% endfor %}",
         "{{ 9 ** (9 ** 9) }}",
         "{{ range(10**9)|list }}",
         "{{ lipsum(10**9) }}",
@@ -97,6 +100,11 @@ def test_the_request_cannot_be_changed(change):
 def test_runaway_templates_are_stopped(source, call):
     with pytest.raises(LimitError):
         getattr(ChatTemplate(source, limits=SMALL), call)(HI)
+
+
+def test_a_long_loop_that_ends_early_pays_little():
+    source = "{% for a in range(2000) %}{% for b in range(99999) %}{% break %}{% endfor %}{% endfor %}done"
+    assert ChatTemplate(source, limits=SMALL).render(HI) == "done"
 
 
 def test_slow_steps_meet_the_clock():

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 
 from chatcodec import Limits, TemplateError
@@ -65,3 +67,12 @@ def test_input_put_into_a_trusted_message_stays_input(source, expected):
 def test_errors_call_every_text_a_str():
     with pytest.raises(TemplateError, match="'str object' has no attribute 'nothing'"):
         marked("{{ 'a'.nothing() }}")
+
+
+def test_compacted_pieces_give_the_same_parts():
+    leaves = ["", "in", spans.Own(""), spans.Own("<a>"), spans.join(["in", spans.Own("<b>"), "put"])]
+    for before, *pieces, after in product(leaves, repeat=5):
+        compacted = spans.compacted(pieces)
+        assert len(compacted) <= 3
+        assert spans.prompt_parts([before, *compacted, after]) == spans.prompt_parts([before, *pieces, after])
+        assert spans.prompt_parts(spans.flatten(compacted)) == spans.prompt_parts(pieces)

@@ -2,7 +2,7 @@ import json
 import pickle
 import subprocess
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Awaitable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -163,9 +163,50 @@ def test_bad_input(messages, options, path):
     assert caught.value.path == path
 
 
-def test_a_request_that_holds_itself():
+class Holder:
+    def __init__(self, **members):
+        for name, value in members.items():
+            setattr(self, name, value)
+
+
+@pytest.mark.parametrize("depth", [0, 1, 2, 5, 40])
+@pytest.mark.parametrize(
+    ("odd", "same"),
+    [(deque([1]), [1]), (OrderedDict(a=1), {"a": 1}), (numpy.int64(1), 1), (Enum("E", {"A": "a"}, type=str).A, "a")],
+)
+def test_what_is_not_plain_data_is_found_at_any_depth(depth, odd, same):
+    holders = []
+
+    def attributes(value):
+        holders.append(Holder(key=value))
+        return vars(holders[-1])
+
+    template = ChatTemplate("{{ messages }}")
+    for wrap in (lambda value: [value], lambda value: {"key": value}, attributes):
+        values = [odd, same]
+        for _ in range(depth):
+            values = list(map(wrap, values))
+        given, expected = (template.render([HI, HI | {"extra": value}]) for value in values)
+        assert given == expected
+
+
+def test_a_message_may_be_the_attributes_of_an_object():
+    holder = Holder(role="assistant", content=None)
+    assert DUMP.render([HI, vars(holder)]) == json.dumps([HI, {"role": "assistant"}])
+
+
+def test_the_callers_messages_are_left_alone():
+    messages = [*REQUEST["messages"], {"role": "assistant", "reasoning": "Hm.", "content": [{"text": "a"}]}]
+    before = json.dumps(messages)
+    DUMP.render(messages)
+    DUMP.render(messages, continue_final_message=True)
+    assert json.dumps(messages) == before
+
+
+@pytest.mark.parametrize("times", [1, 3, 3000])
+def test_a_request_that_holds_itself(times):
     message = dict(HI)
-    message["self"] = message
+    message["self"] = [message] * times
     with pytest.raises(LimitError):
         DUMP.render([message])
 

@@ -1,5 +1,6 @@
 """Ids equal the tokenizer's own for ordinary text, and input never becomes a control token."""
 
+import json
 import random
 from functools import cache
 
@@ -170,6 +171,16 @@ def test_nul_passes_and_a_lone_surrogate_does_not(kind):
     assert as_tokenizer(theirs).encode([given("a\0b")]) == own_ids(theirs, "a\0b")
     with pytest.raises(RequestError, match=r"ud83d.*lone surrogate"):
         as_tokenizer(theirs).encode([given("a\ud83db")])
+
+
+@pytest.mark.parametrize("flags", FLAGS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_ids_as_json_are_the_same_ids(kind, flags):
+    ours, rng = as_tokenizer(build(kind, markers_for(flags), **flags)), random.Random(5)
+    for parts in ([], *(untidy_parts(rng, markers_for(flags)) for _ in range(20))):
+        parts, add_bos = [literal("<s>" * rng.randrange(3)), *parts], rng.choice([False, True])
+        ids, found = ours.encode(parts, add_bos, bos="<s>"), ours.encode_json(parts, add_bos, bos="<s>")
+        assert (found.count, json.loads(bytes(found.json))) == (len(ids), ids)
 
 
 def test_text_that_the_model_refuses_is_a_request_error():

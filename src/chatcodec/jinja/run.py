@@ -87,13 +87,15 @@ class Run(Struct, gc=False):
     def overdrawn(self, items: Collection[T], steps: int) -> Iterator[T]:
         """The items of a loop that the tank could not pay for at once."""
         self.fuel += len(items) * steps
-        rest, count = iter(items), 1 + self.tank // 2 // steps
-        return chain.from_iterable(self._batches(rest, count, steps))
+        return chain.from_iterable(self._batches(iter(items), steps))
 
-    def _batches(self, items: Iterator[T], count: int, steps: int) -> Iterator[list[T]]:
+    def _batches(self, items: Iterator[T], steps: int) -> Iterator[list[T]]:
+        """They grow, so that a loop which ends early pays for little that it did not do."""
+        count = 1
         while batch := list(islice(items, count)):
             self.spend(len(batch) * steps)
             yield batch
+            count = min(4 * count, 1 + self.tank // steps)
 
     def paced(self, items: Iterable[T], steps: int) -> Iterator[T]:
         for item in items:

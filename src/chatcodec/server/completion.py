@@ -29,6 +29,7 @@ class Completion:
         self._params = template.apply(request)
         self._reply = Reply(self._params, self.delivery.stops)
         self._tokenizer = template.tokenizer
+        self._bos = template.special_tokens.get("bos_token")
         self._engine = engine
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
 
@@ -45,14 +46,14 @@ class Completion:
         return await in_thread(lambda: read()._prepared(facts))
 
     def _prepared(self, facts: Facts) -> "Completion":
-        prompt = self._params.tokenize_prompt(add_bos=facts.add_bos)
-        self._prompt_tokens = len(prompt)
-        if not prompt:
+        prompt = self._tokenizer.encode_json(self._params.prompt_parts, facts.add_bos, bos=self._bos)
+        self._prompt_tokens = prompt.count
+        if not prompt.count:
             raise ApiError(400, "these messages make an empty prompt", param="messages")
-        room = facts.context - len(prompt)
+        room = facts.context - prompt.count
         if room < 1:
             raise past_context(
-                f"the prompt has {len(prompt)} tokens and the maximum context length is {facts.context}; shorten it"
+                f"the prompt has {prompt.count} tokens and the maximum context length is {facts.context}; shorten it"
             )
         wanted = self.delivery.max_completion_tokens or self.delivery.max_tokens or room
         controls = self._tokenizer.controls

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from chatcodec import LoadError
 from chatcodec.server.engine import Facts, Job, Output
 from chatcodec.server.errors import ApiError
@@ -95,7 +97,7 @@ class Embedded:
             await asyncio.wrap_future(self._worker.submit(run))
 
     def _run(self, job: Job, sampler: Any, emit: Callable[[Output], None], abandoned: threading.Event) -> None:
-        llama, prompt, sampling = self._llama, job.prompt, dict(job.sampling)
+        llama, prompt, sampling = self._llama, msgspec.json.decode(job.prompt.json), dict(job.sampling)
         # A long prompt is read a batch at a time, so that it can be given up. `generate` reuses what it has read.
         known = llama.longest_token_prefix(llama.eval_tokens, prompt)
         for end in range(known + llama.n_batch, len(prompt), llama.n_batch):

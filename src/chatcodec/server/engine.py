@@ -6,6 +6,7 @@ from typing import Annotated, Any, Protocol, TypeVar
 from msgspec import Meta, Struct
 
 from chatcodec import ChatParams
+from chatcodec.tokens.tokenizer import JsonIds
 
 Work = TypeVar("Work")
 
@@ -40,7 +41,7 @@ class Facts(Struct, frozen=True):
 class Job(Struct, frozen=True):
     params: ChatParams
     facts: Facts
-    prompt: list[int]
+    prompt: JsonIds
     max_tokens: int
     end_ids: frozenset[int]
     """Tokens that surely end the turn. The parser knows the other ways, and has the generation stopped."""

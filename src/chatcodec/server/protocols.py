@@ -85,7 +85,7 @@ class LlamaCpp(Protocol):
             sampling["repeat_penalty"] = sampling.pop("repetition_penalty")
         if "logit_bias" in sampling:
             sampling["logit_bias"] = list(sampling["logit_bias"].items())
-        body = job.params.llama_server_body(ids=job.prompt)
+        body = job.params.llama_server_body(ids=job.prompt.json)
         return body | sampling | {"stop": [], "n_predict": job.max_tokens, "stream": True, "return_tokens": True}
 
     def read(self, data: bytes) -> Output:
@@ -121,7 +121,7 @@ class Vllm(Protocol):
         grammar = job.params.eager_grammar
         return {
             "model": job.facts.model,
-            "prompt": job.prompt,
+            "prompt": job.prompt.json,
             "max_tokens": job.max_tokens,
             "stream": True,
             "return_token_ids": True,
@@ -163,12 +163,12 @@ class Sglang(Protocol):
     def body(self, job: Job) -> Json:
         sampling = {"sampling_seed" if key == "seed" else key: value for key, value in job.sampling.items()}
         # Some versions refuse a request that could fill the context to its last token.
-        fills_context = len(job.prompt) + job.max_tokens == job.facts.context
+        fills_context = job.prompt.count + job.max_tokens == job.facts.context
         sampling["max_new_tokens"] = max(job.max_tokens - fills_context, 1)
         sampling |= {"stop_token_ids": sorted(job.end_ids), "skip_special_tokens": False, "no_stop_trim": True}
         if grammar := job.params.eager_grammar:
             sampling["ebnf"] = grammar
-        return {"input_ids": job.prompt, "sampling_params": sampling, "stream": True}
+        return {"input_ids": job.prompt.json, "sampling_params": sampling, "stream": True}
 
     def read(self, data: bytes) -> Output:
         event = msgspec.json.decode(data, type=_SglangEvent)

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
 
 from chatcodec.errors import RequestError
 from chatcodec.records import PromptPart
@@ -28,11 +30,35 @@ from chatcodec.tokens.vocabulary import (
 if TYPE_CHECKING:
     from llguidance import LLTokenizer
 
+_Ids = TypeVar("_Ids")
+
 _CACHE_BYTES = 64 << 20
 _BYTES_PER_ID = 40
 _GUIDANCES = 4
 _CONTEXT = 64
 """Characters before a cut that are enough for a normalizer to treat what follows as it does in the whole piece."""
+
+
+class JsonIds(msgspec.Struct, frozen=True):
+    """A list of ids as JSON text, which msgspec writes as it is."""
+
+    count: int
+    json: msgspec.Raw
+
+
+class _Caches(dict[int, TextCache[_Ids]]):
+    """By edges, a cache of pieces' ids in some form. Edges that are encoded alike share one."""
+
+    def __init__(self, vocabulary: Vocabulary, form: Callable[[list[int]], _Ids], weigh: Callable[[_Ids], int]) -> None:
+        self._vocabulary = vocabulary
+        self._form = form
+        self._weigh = weigh
+        self._by_encoder: dict[PlainEncoder, TextCache[_Ids]] = {}
+
+    def __missing__(self, edges: int) -> TextCache[_Ids]:
+        encode, form = _checked(encoder := self._vocabulary.encoder(edges)), self._form
+        cache = TextCache(lambda piece: form(encode(piece)), self._weigh, _CACHE_BYTES)
+        return self.setdefault(edges, self._by_encoder.setdefault(encoder, cache))
 
 
 class Tokenizer:
@@ -49,8 +75,9 @@ class Tokenizer:
         self.vocabulary = vocabulary
         self._controls_by_id = {control.id: control for control in vocabulary.controls}
         self.splitter = Splitter(vocabulary.controls)
-        self._caches: dict[PlainEncoder, TextCache[list[int]]] = {}
-        self._caches_by_edges: dict[int, TextCache[list[int]]] = {}
+        self.cache = _Caches(vocabulary, lambda ids: ids, lambda ids: len(ids) * _BYTES_PER_ID).__getitem__
+        """Given some edges, the ids of pieces that have them."""
+        self._json_caches = _Caches(vocabulary, _as_json, lambda ids: len(ids[1]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.vocabulary, self.bos_id, tuple(sorted(self.end_ids)))
@@ -89,6 +116,25 @@ class Tokenizer:
         if add_bos:
             self._start_with_bos(ids, bos)
         return ids
+
+    def encode_json(self, parts: Sequence[PromptPart], add_bos: bool = False, *, bos: str | None = None) -> JsonIds:
+        """The ids of `encode`, ready to send. Pieces are cached as text, so a known one costs nothing for each id."""
+        head: list[int] = []
+        texts, count = [], 0
+        for _, piece, edges, _, closer in fit(*self.splitter.split(parts), TEXT_START, None):
+            if piece:
+                size, text = self._json_caches[edges][piece]
+                count += size
+                texts.append(text)
+            if closer and not count:
+                head.append(closer.id)
+            elif closer:
+                count += 1
+                texts.append(b"%d" % closer.id)
+        if add_bos:
+            self._start_with_bos(head, bos)
+        listed = b",".join(filter(None, [_as_json(head)[1], *texts]))
+        return JsonIds(len(head) + count, msgspec.Raw(b"[%b]" % listed))
 
     def encode_cut(
         self, parts: Sequence[PromptPart], cuts: Sequence[int], add_bos: bool = False, *, bos: str | None = None
@@ -146,15 +192,6 @@ class Tokenizer:
     def _table(self) -> list[bytes]:
         return self.vocabulary.token_table()
 
-    def cache(self, edges: int) -> TextCache[list[int]]:
-        """The ids of pieces that have these edges."""
-        cache = self._caches_by_edges.get(edges)
-        if cache is None:
-            encoder = self.vocabulary.encoder(edges)
-            cache = self._caches.setdefault(encoder, TextCache(_checked(encoder), _ids_bytes, _CACHE_BYTES))
-            self._caches_by_edges[edges] = cache
-        return cache
-
     def _start_with_bos(self, ids: list[int], bos: str | None) -> int:
         """Returns how many ids that added, which is negative where the prompt had several."""
         number = self.controls.get(bos or "", self.bos_id)
@@ -204,8 +241,8 @@ def _checked(encoder: PlainEncoder) -> Callable[[str], list[int]]:
     return encode
 
 
-def _ids_bytes(ids: list[int]) -> int:
-    return len(ids) * _BYTES_PER_ID
+def _as_json(ids: list[int]) -> tuple[int, bytes]:
+    return len(ids), msgspec.json.encode(ids)[1:-1]
 
 
 @lru_cache(maxsize=2)

@@ -72,7 +72,12 @@ def arranged(listed: list[Member], extra: Node, separator: Node, least: int, mos
 
 
 def _planned(
-    order: Callable[..., Plan | None], tracked: list[Member], others: Node, separator: Node, least: int, most: int | None
+    order: Callable[..., Plan | None],
+    tracked: list[Member],
+    others: Node,
+    separator: Node,
+    least: int,
+    most: int | None,
 ) -> Node:
     _, flags, nodes = zip(*tracked, strict=True) if tracked else ((), (), ())
     return graph(order(flags, others is not NEVER, least, most), (separator, others, *nodes))

@@ -113,8 +113,19 @@ def model(name):
     return schema
 
 
+def bounded(name):
+    properties = {
+        name: {"type": "string", "minLength": 1, "maxLength": 40},
+        "code": {"type": "string", "pattern": f"^{name}[a-z]{{2,8}}$"},
+        "sizes": {"type": "array", "items": {"type": "integer"}, "minItems": 1, "maxItems": 5},
+        "day": {"type": "string", "format": "date"},
+    }
+    return {"type": "object", "properties": properties, "required": ["code"]}
+
+
 SCHEMAS = {
     "4 properties": lambda name: tool(name)["function"]["parameters"],
+    "4 properties with bounds, a pattern and a format": bounded,
     "9 properties with `$defs`": model,
     "40 properties": partial(record, count=40),
     "a union of 16 objects": lambda name: {"anyOf": [each["function"]["parameters"] for each in tools(16, name)]},

@@ -32,8 +32,9 @@ _INLINE_TESTS = {
     "mapping": "(type({}) is dict)",
     "string": "isinstance({}, str)",
 }
+_SAMPLES: tuple[Any, ...] = ("", Own(), [], (), {}, 0, 0.0, True, None)
 _ANSWERS = {
-    name: {type(sample): library.TESTS[name](sample) for sample in ("", Own(), [], (), {}, 0, 0.0, True, None)}
+    name: {type(sample): library.TESTS[name](sample) for sample in _SAMPLES}
     for name in ("iterable", "sequence", "number", "integer", "float")
 }
 """Of the tests that go by the type alone."""
@@ -84,7 +85,7 @@ def _constant(node: nodes.Node) -> Any:
 def _constant_arguments(node: nodes.Filter) -> tuple[list[Any], dict[str, Any]]:
     if node.dyn_args or node.dyn_kwargs:
         raise TypeError("not a constant")
-    return list(map(_constant, node.args)), {each.key: _constant(each.value) for each in node.kwargs}
+    return list(map(_constant, node.args)), {str(each.key): _constant(each.value) for each in node.kwargs}
 
 
 def _paid(code: str) -> str:

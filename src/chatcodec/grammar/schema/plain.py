@@ -49,8 +49,9 @@ class PlainValues:
         if _BESIDE_TYPE.isdisjoint(schema):
             if type(kind) is str:
                 return _SCALARS.get(kind)
-            is_list = type(kind) is list and set(map(type, kind)) == _TEXTS and _SCALARS.keys() >= set(kind)
-            return self._united([_SCALARS[each] for each in kind]) if is_list else None
+            if type(kind) is list and set(map(type, kind)) == _TEXTS and _SCALARS.keys() >= set(kind):
+                return self._united([_SCALARS[each] for each in kind])
+            return None
         if levels < 1:
             return None
         keywords = _BESIDE_TYPE.intersection(schema)

@@ -46,7 +46,7 @@ class _Gbnf(Printer):
 
     def _text(self, node: Text) -> str:
         text = node.text
-        return f'"{text}"' if text.isidentifier() else r'"\""' if text == '"' else _quoted(text)
+        return f'"{text}"' if text.isidentifier() else _quoted(text)
 
     def _marker(self, node: Marker) -> str:
         return _quoted_marker(node.text)

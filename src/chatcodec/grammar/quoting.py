@@ -62,8 +62,7 @@ class Escapes:
     def __init__(self, table: dict[str, str]) -> None:
         self._table = table
         self._translation = str.maketrans(table)
-        members = lru_cache(maxsize=256)(self._members)
-        self._mapped = lru_cache(maxsize=64)(lambda node: mapped(node, self.text, members))
+        self._cached_members = lru_cache(maxsize=256)(self._members)
 
     def text(self, text: str) -> Node:
         return Text(text) if text.isidentifier() else writable(text.translate(self._translation))
@@ -71,7 +70,7 @@ class Escapes:
     def spell(self, node: Node) -> Node:
         if type(node) is Choice:
             return choice([self.text(item.text) if type(item) is Text else self.spell(item) for item in node.items])
-        return node if node is ANYTHING and not self._table else self._mapped(node)
+        return node if node is ANYTHING and not self._table else mapped(node, self.text, self._cached_members)
 
     def _members(self, members: Ranges) -> Node:
         endings: dict[str, str] = {}

@@ -5,7 +5,8 @@ from itertools import groupby
 
 from jinja2 import nodes
 
-from chatcodec.jinja.expressions import LONGEST_INLINE_SUM, Expressions, chain, literal_text
+from chatcodec.jinja.expressions import LONGEST_INLINE_SUM, chain, literal_text
+from chatcodec.jinja.filtering import Filtering
 from chatcodec.jinja.scopes import Known, Source, Value
 from chatcodec.jinja.syntax import Survey
 
@@ -15,7 +16,7 @@ def _formatted(codes: Iterable[str]) -> str:
     return "f'" + "".join(f"{{({code})}}" for code in codes) + "'"
 
 
-class Printing(Expressions):
+class Printing(Filtering):
     def __init__(self, source: Source, survey: Survey) -> None:
         super().__init__(source, survey)
         self.literal = ""

@@ -72,11 +72,11 @@ def schema(data, depth):
         "pattern": lambda: pieces(data, PATTERN_PIECES),
         "items contains additionalProperties unevaluatedProperties propertyNames not if then else": inner,
         "prefixItems allOf anyOf oneOf": lambda: [inner(), *some(data, inner, 2)],
-        "properties patternProperties dependentSchemas": lambda: dict(some(data, lambda: (name(), inner()))),
+        "properties patternProperties dependentSchemas $defs": lambda: dict(some(data, lambda: (name(), inner()))),
         "required": lambda: sorted(set(some(data, name))),
         "dependentRequired": lambda: {name(): [name()]},
         "uniqueItems": data.ConsumeBool,
-        "$ref": lambda: pick(data, ["#", "#/properties/a", "#/items"]),
+        "$ref": lambda: pick(data, ["#", "#/properties/a", "#/items", "#/$defs/a", "#/$defs/b"]),
     }
     keywords = [(keyword, make) for names, make in makers.items() for keyword in names.split()]
     return {keyword: make() for keyword, make in some(data, lambda: pick(data, keywords), 4)}

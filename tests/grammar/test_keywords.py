@@ -317,6 +317,34 @@ def test_plain_schemas_get_the_grammar_that_others_do():
         assert plain.admits(general.walk(rng)) and general.admits(plain.walk(rng))
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_definitions_that_may_recurse_get_the_same_grammar_either_way(seed):
+    def schema(**neutral):
+        rng = random.Random(seed)
+
+        def some(depth):
+            leaves = [
+                N,
+                {"type": ["boolean", "null"]},
+                {"const": 'a"'},
+                *({"$ref": f"#/$defs/{name}"} for name in "AB"),
+            ]
+            kind = rng.randrange(4) if depth else 0
+            inner = [some(depth - 1) for _ in range(2)] if kind else [None, None]
+            kinds = [rng.choice(leaves), array(items=inner[0]), {"anyOf": inner}, record(a=inner[0], b=inner[1])]
+            return kinds[kind] | neutral
+
+        definitions = {name: record(x=some(2)) | neutral for name in "AB"}
+        return record(["r"], r=some(2), s={"$ref": "#/$defs/A"} | neutral) | neutral | {"$defs": definitions}
+
+    plain, general = (Gbnf(json_schema_to_gbnf(each)) for each in (schema(), schema(allOf=[True])))
+    rng = random.Random(seed)
+    for _ in range(10):
+        text = plain.walk(rng)
+        assert general.admits(text) and plain.admits(general.walk(rng))
+        jsonschema.validate(json.loads(text), schema())
+
+
 def test_many_urls_stay_within_the_limits():
     urls = record(**{f"url{n}": string(format="uri", minLength=1, maxLength=2083) for n in range(30)})
     assert Gbnf(json_schema_to_gbnf(urls, strict=False)).admits('{"url7": "https://example.com/a"}')

@@ -35,6 +35,7 @@ def tool_list(tools: Any) -> Any:
 
 def prepare(messages: Any, to_change: bool) -> list[Json]:
     """The messages as the template is to see them. Plain data needs no copy, unless it is to be changed."""
+    kinds = None
     if type(messages) is list and messages and not to_change:
         for message in messages:  # Roles and texts alone are the quickest to know.
             if type(message) is not dict or len(message) != 2:
@@ -43,14 +44,21 @@ def prepare(messages: Any, to_change: bool) -> list[Json]:
                 break
         else:
             return messages
-        if _DICT.issuperset(map(type, messages)) and (kinds := _plain_members(messages)):
-            is_tidy = NoneType not in kinds and set().union(*messages).isdisjoint(REASONING_KEYS)
-            return messages if is_tidy else list(map(tidied, messages))
+        if _DICT.issuperset(map(type, messages)):
+            kinds = _plain_members(messages)
+    prepared: list[Json] = messages if kinds else _copies(messages)
+    has_nulls = NoneType in (kinds or map(type, get_referents(*prepared)))
+    if has_nulls or not set().union(*prepared).isdisjoint(REASONING_KEYS):
+        return list(map(tidied, prepared))
+    return prepared
+
+
+def _copies(messages: Any) -> list[Json]:
     copies = message_list(messages)
     for at, message in enumerate(copies):
         if type(message) is not dict:
             raise RequestError("must be an object", f"messages[{at}]")
-    return list(map(tidied, copies))
+    return copies
 
 
 def _plain_members(messages: list[Json]) -> set[type]:

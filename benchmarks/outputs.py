@@ -6,6 +6,7 @@ import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 from transformers.utils.chat_parsing import ResponseParser
@@ -76,6 +77,16 @@ def our_stream(params, **options):
     return run
 
 
+def parsing_round(params, their_format, theirs, size):
+    """Our time for a chunk and theirs, then the same for a whole text. One round is too short to outlast noise."""
+    texts = [output(their_format, size) for _ in range(21)]
+    their_chunk = cost(theirs, map(chunked, texts[:3])) / (len(texts[0]) / 4)
+    their_whole = cost(theirs, [[text] for text in texts]) / len(texts[0])
+    texts = [output(params.format, size) for _ in range(21)]
+    chunk = cost(our_stream(params), map(chunked, texts[:3])) / (len(texts[0]) / 4)
+    return chunk, their_chunk, cost(params.parse, texts), their_whole * len(texts[0])
+
+
 def parsing():
     """transformers parses the same turn as tagged JSON or, for the families that write pairs, as keys in tags."""
     tagged = params_for("tagged_json")
@@ -84,14 +95,10 @@ def parsing():
         for family in families.FORMATS:
             params = params_for(family)
             format, fields = peers[bool(params.format.calls.pairs)]
-            theirs, texts = partial(their_stream, fields), [output(format, size) for _ in range(21)]
-            their_chunk = cost(theirs, map(chunked, texts[:5])) / (len(texts[0]) / 4)
-            their_whole = cost(theirs, [[text] for text in texts]) / len(texts[0])
-            texts = [output(params.format, size) for _ in range(21)]
-            chunk = cost(our_stream(params), map(chunked, texts[:5])) / (len(texts[0]) / 4)
-            whole = cost(params.parse, texts)
+            rounds = [parsing_round(params, format, partial(their_stream, fields), size) for _ in range(5)]
+            chunk, their_chunk, whole, their_whole = map(median, zip(*rounds, strict=True))
             row(f"Stream, {family}, {size // 2:,} chunks (each)", chunk, transformers=their_chunk)
-            row(f"Parse, {family}, {size // 500} KB", whole, transformers=their_whole * len(texts[0]))
+            row(f"Parse, {family}, {size // 500} KB", whole, transformers=their_whole)
     tokenizer = load_tokenizer(corpus.SMALL_MODEL)
     ids = [tokenizer.encode([PromptPart(output(tagged.format, 2_000), True)]) for _ in range(9)]
     row("Stream, token ids (per token)", cost(our_stream(tagged, tokenizer=tokenizer), ids) / len(ids[0]))

@@ -83,6 +83,8 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _trim(run: Run, value: Any, chars: str | None = None) -> Any:
+    if type(value) is spans.Own or type(value) is spans.Tagged:
+        return spans.like(value, value.strip(chars))
     return sandbox.call_method(run, text(value), "strip", chars)
 
 

@@ -60,7 +60,7 @@ class PairReader:
         cursor, shapes = self._cursor, self._syntax.shapes
         if self._odd or cursor.controls or not self._tail:
             return False
-        text, at, members = cursor.text, cursor.at, []
+        text, at, pieces = cursor.text, cursor.at, ["{"]
         heads, later_heads = self._syntax.usual_heads
         while head := heads.match(text, at):
             group = head.lastindex or 0
@@ -69,12 +69,12 @@ class PairReader:
             value, end = self._usual_value(shape, key, text, head.end())
             if not value or not text.startswith(closer, end):
                 return False
-            members.append(f"{quoted(key)}: {value}")
+            pieces += (", " if len(pieces) > 1 else "", quoted(key), ": ", value)
             at = end + len(closer)
         if self._tail(text, at) < 0:
             return False
         cursor.at = at
-        sink.write(f"{{{', '.join(members)}}}")
+        sink.write("".join([*pieces, "}"]))
         return True
 
     def _usual_value(self, shape: PairShape, key: str, text: str, at: int) -> tuple[str | None, int]:

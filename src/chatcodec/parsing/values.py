@@ -45,6 +45,8 @@ def _refuse(constant: str) -> None:
 # Numbers are only checked, never converted: Python refuses very long integers.
 _scan: Callable[[str, int], tuple[Any, int]]
 _scan = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse).scan_once  # type: ignore[attr-defined]
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
+"""Checks a value, and makes nothing of it."""
 
 
 @cache
@@ -232,7 +234,7 @@ class ValueReader(Struct):
             self._bytes = memoryview(text[at:].encode("ascii", "replace"))  # A byte a character: positions carry over.
         end = len(text)
         try:
-            _shallow_decoder().decode(self._bytes[at - self._first :])
+            (_skip if text.startswith('"', at) else _shallow_decoder().decode)(self._bytes[at - self._first :])
         except msgspec.DecodeError as error:
             # msgspec cannot read a prefix, but tells how far it got: one past the first character that is left over.
             _, is_trailing, place = error.args[0].partition("trailing characters (byte ")

@@ -1,10 +1,14 @@
+import tracemalloc
+from contextlib import suppress
+
 import pytest
 
 from chatcodec import ChatTemplate, LimitError, Limits, TemplateError, TemplateRaised
+from chatcodec.jinja import Program
 from chatcodec.jinja.scopes import Source
 from chatcodec.jinja.statements import Statements
 from chatcodec.jinja.syntax import Survey, parse
-from random_templates import PRIVATE, escape_attempts
+from random_templates import FILTERS, METHODS, PRIVATE, escape_attempts
 
 HI = [{"role": "user", "content": "Hi."}]
 DOUBLING = "{%% set n = namespace(s=%s) %%}{%% for i in range(64) %%}{%% set n.s = %s %%}{%% endfor %%}{{ n.s }}"
@@ -100,6 +104,37 @@ def test_the_request_cannot_be_changed(change):
 def test_runaway_templates_are_stopped(source, call):
     with pytest.raises(LimitError):
         getattr(ChatTemplate(source, limits=SMALL), call)(HI)
+
+
+@pytest.mark.parametrize("with_spans", [False, True])
+@pytest.mark.parametrize("value", ["text", "many", "table", "own"])
+def test_work_on_a_large_value_is_paid_for(value, with_spans):
+    """Else a loop could repeat it some thousands of times before any limit is looked at."""
+    size = 40_000
+    variables = {
+        "messages": [],
+        "text": " Ab," * size,
+        "many": ["a"] * size,
+        "table": dict.fromkeys(map(str, range(size))),
+    }
+    operations = [f"|{name}" for name in (*FILTERS, "from_json", "pprint")] + [f".{name}" for name in METHODS]
+    expressions = [value + operation.replace("@", "'b'") for operation in (*operations, "[1:]", ".copy()", " ~ ''")]
+    statements = [
+        f"{{% set x = {each} %}}" for each in (*expressions, f"namespace({value})", f"{value}|replace('A', '')")
+    ]
+    printed = [f"{{{{ {each} }}}}." for each in (value, f"{value} + {value}")]
+    limits = Limits(steps=1000, steps_per_byte=0)
+    start, unpaid = f"{{% set own = '{'A ' * size}' %}}" * (value == "own"), []
+    for statement in (*statements, *printed, f"{{% autoescape true %}}{printed[0]}{{% endautoescape %}}"):
+        program = Program(start + statement, {}, limits)
+        with suppress(TemplateError, LimitError):
+            program.run(variables, None, with_spans)
+            tracemalloc.start()
+            text = program.run(variables, None, with_spans)[0]
+            if tracemalloc.get_traced_memory()[1] > size + len(text) * with_spans:
+                unpaid.append(statement)
+            tracemalloc.stop()
+    assert unpaid == []
 
 
 def test_a_long_loop_that_ends_early_pays_little():

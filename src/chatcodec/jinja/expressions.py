@@ -54,9 +54,14 @@ def literal_text(node: nodes.Node) -> str | None:
     return node.value if type(node) is nodes.Const and isinstance(node.value, str) else None
 
 
-def _paid(code: str) -> str:
+def paid(code: str) -> str:
     """`s.made(code)`, with no call for a small value."""
     return f"(t if len(t := {code}) <= {SMALL} else s.made(t))"
+
+
+def is_small_text(first: str, again: str, exactly: bool) -> str:
+    """Code that says whether a value is a string whose methods are free. For the others, the sandbox takes payment."""
+    return f"{f'type({first}) is str' if exactly else f'isinstance({first}, str)'} and len({again}) <= {SMALL}"
 
 
 def signature_of(node: nodes.Macro | nodes.CallBlock) -> sandbox.Signature:
@@ -196,9 +201,9 @@ class Expressions:
         if Known.NUMBER in kinds and len(codes) == 2:
             return Value(f"({' + '.join(codes)})", Known.NUMBER)
         if Known.TEXT in kinds and len(codes) <= LONGEST_INLINE_SUM and not self.spanned:
-            return Value(_paid(" + ".join(codes)), Known.TEXT)
+            return Value(paid(" + ".join(codes)), Known.TEXT)
         if len(codes) == 2 and operands[1].kind is Known.FRESH:
-            return Value(_paid(" + ".join(codes)))
+            return Value(paid(" + ".join(codes)))
         kind = next((kind for kind in (Known.TEXT, Known.NUMBER) if kind in kinds), Known.NOTHING)
         return Value(f"add(s, {', '.join(codes)})", kind)
 
@@ -207,7 +212,7 @@ class Expressions:
         if self.escaping:
             return Value(f"add(s, {', '.join(f'text({code})' for code in codes)})", Known.TEXT)
         if len(codes) <= LONGEST_INLINE_SUM and not self.spanned:
-            return Value(_paid(f"{self.source.constant('%s' * len(codes))} % ({', '.join(codes)},)"), Known.TEXT)
+            return Value(paid(f"{self.source.constant('%s' * len(codes))} % ({', '.join(codes)},)"), Known.TEXT)
         return Value(f"concat(s, {', '.join(codes)})", Known.TEXT)
 
     def _arithmetic(self, node: nodes.BinExpr) -> Value:
@@ -265,7 +270,7 @@ class Expressions:
         if isinstance(key, nodes.Slice):
             kept = owner.kind is Known.TEXT or (owner.kind is Known.MESSAGES and not self.mutates)
             bounds = (self.key(bound) if bound else "" for bound in (key.start, key.stop, key.step))
-            return Value(f"({owner.code})[{':'.join(bounds)}]", owner.kind if kept else Known.NOTHING)
+            return Value(paid(f"({owner.code})[{':'.join(bounds)}]"), owner.kind if kept else Known.NOTHING)
         index = self.key(key)
         if owner.kind is Known.MESSAGES and owner.code.isidentifier() and index in ("0", "(-1)"):
             return Value(f"({owner.code}[{index}] if {owner.code} else item({owner.code}, {index}))")
@@ -335,9 +340,12 @@ class Expressions:
         for kind, names in (("str", sandbox.TEXT_READERS), ("dict", sandbox.DICT_READERS)):
             for name in names & {target.attr}:  # The name that is written is the allow-list's.
                 first, again = self.twice(owner.code)
-                # Without spans to keep, or for an answer that is no text, any string's own method will do.
-                is_loose = kind == "str" and (not self.spanned or name.endswith("with"))
-                check = f"isinstance({first}, str)" if is_loose else f"type({first}) is {kind}"
+                if kind == "dict":
+                    check = f"type({first}) is dict"
+                elif name.endswith("with"):  # It reads little, and its answer needs no spans.
+                    check = f"isinstance({first}, str)"
+                else:
+                    check = is_small_text(first, again, exactly=self.spanned)
                 receiver = f"({again} if {check} else Methods(s, {again}))"
                 if kind == "dict" and isinstance(owner.kind, KnownMessage):
                     receiver = owner.code

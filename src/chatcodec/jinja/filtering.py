@@ -8,7 +8,7 @@ from jinja2 import nodes
 
 from chatcodec.errors import TemplateError
 from chatcodec.jinja import library, tojson
-from chatcodec.jinja.expressions import Expressions
+from chatcodec.jinja.expressions import Expressions, is_small_text
 from chatcodec.jinja.scopes import Known, Value
 from chatcodec.jinja.spans import Own
 
@@ -60,7 +60,7 @@ class Filtering(Expressions):
         if (name in _TEXT_FILTERS or name == "string") and not arguments:
             first, again = self.twice(operand)
             usual = f"{again}.{_TEXT_FILTERS[name]}()" if name in _TEXT_FILTERS else again
-            check = f"type({first}) is str" if self.spanned else f"isinstance({first}, str)"
+            check = is_small_text(first, again, exactly=self.spanned)
             return Value(f"({usual} if {check} else {function}(s, {again}))", Known.TEXT)
         if name == "items" and not arguments:
             first, again = self.twice(operand)

@@ -17,7 +17,7 @@ from markupsafe import Markup
 
 from chatcodec.errors import LimitError, TemplateRaised
 from chatcodec.jinja import sandbox, spans, strings
-from chatcodec.jinja.run import Run
+from chatcodec.jinja.run import CONTAINERS, Run
 from chatcodec.jinja.sandbox import Function, Macro, Namespace, item
 from chatcodec.jinja.tojson import tojson
 
@@ -43,6 +43,9 @@ _COSTS: dict[str, Callable[[Any, Sequence[Any]], int]] = {
 }
 """For the filters whose work can far outgrow their input: the size to pay for, from the value and the options."""
 
+_QUICK = ("count", "first", "items", "last", "length")
+"""The filters that take no longer for a larger input."""
+
 
 class _Lookups(Environment):
     """What Jinja's filters use to follow an `attribute=` argument."""
@@ -62,6 +65,8 @@ def _borrowed(name: str) -> Callable[..., Any]:
     first = _FIRST_ARGUMENTS[wanted.name] if wanted else ()
 
     def run_filter(run: Run, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (isinstance(value, str) or type(value) in CONTAINERS) and name not in _QUICK:
+            run.made(value)
         if name in _COSTS:
             value = list(value) if name == "sum" else value
             run.allow(_COSTS[name](value, (*args, *kwargs.values())))
@@ -84,7 +89,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 def _trim(run: Run, value: Any, chars: str | None = None) -> Any:
     if type(value) is spans.Own or type(value) is spans.Tagged:
-        return spans.like(value, value.strip(chars))
+        return spans.like(value, run.made(value).strip(chars))
     return sandbox.call_method(run, text(value), "strip", chars)
 
 
@@ -157,7 +162,7 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     **{name: _method(name) for name in ("capitalize", "lower", "upper")},
     **dict.fromkeys(("d", "default"), _default),
     **dict.fromkeys(("e", "escape"), lambda run, value: run.made(spans.escaped(text(value)))),
-    **dict.fromkeys(("from_json", "fromjson"), lambda _, value: json.loads(value)),
+    **dict.fromkeys(("from_json", "fromjson"), lambda run, value: json.loads(run.made(value))),
     "attr": _attr,
     "center": lambda run, value, width=80: strings.padded(run, text(value), "center", (width,)),
     "forceescape": lambda run, value: run.made(spans.escaped(str(value))),
@@ -170,11 +175,11 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     "reject": partial(_select, False, False),
     "rejectattr": partial(_select, False, True),
     "replace": _replace,
-    "safe": lambda _, value: spans.safe(value if type(value) is str else text(value)),
+    "safe": lambda run, value: spans.safe(run.made(value if type(value) is str else text(value))),
     "select": partial(_select, True, False),
     "selectattr": partial(_select, True, True),
     "string": lambda run, value: run.made(text(value)),
-    "title": lambda _, value: spans.recased(str(value), filters.do_title),
+    "title": lambda run, value: spans.recased(run.made(str(value)), filters.do_title),
     "tojson": tojson,
     "trim": _trim,
 }
@@ -222,7 +227,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "dict": lambda run, /, *args, **kwargs: run.weigh(dict(*args, **kwargs)),
     "joiner": lambda _, /, *args, **kwargs: utils.Joiner(*args, **kwargs),
     "lipsum": _lipsum,
-    "namespace": lambda _, /, *args, **kwargs: Namespace(dict(*args, **kwargs)),
+    "namespace": lambda run, /, *args, **kwargs: Namespace(run.made(dict(*args, **kwargs))),
     "raise_exception": _raise_exception,
     "range": _range,
     "strftime_now": _strftime_now,

@@ -1,12 +1,16 @@
-"""What a template prints, as code that adds to the list `out`. Neighbouring values are written in one statement."""
+"""What a template prints, as code that adds to the list `out`. Neighbouring values are written in one statement.
+
+Without spans they become one string, which is paid for. So a render that has paid for nothing large has no large piece.
+"""
 
 from collections.abc import Iterable
 from itertools import groupby
 
 from jinja2 import nodes
 
-from chatcodec.jinja.expressions import LONGEST_INLINE_SUM, chain, literal_text
+from chatcodec.jinja.expressions import LONGEST_INLINE_SUM, chain, literal_text, paid
 from chatcodec.jinja.filtering import Filtering
+from chatcodec.jinja.run import SMALL
 from chatcodec.jinja.scopes import Known, Source, Value
 from chatcodec.jinja.syntax import Survey
 
@@ -36,12 +40,14 @@ class Printing(Filtering):
         if not pending:
             return
         origin, source.origin = source.origin, self.pending_origin or source.origin
-        if len(pending) == 1 and pending[0].kind is Known.TEXT:
-            source.write(f"out.append({pending[0].code})")
-        elif source.with_spans:
-            source.write(f"out.extend(({', '.join(value.code for value in pending)}))")
+        codes = [value.code for value in pending]
+        if source.with_spans:
+            source.write(f"out.append({codes[0]})" if len(codes) == 1 else f"out.extend(({', '.join(codes)}))")
+        elif len(codes) == 1 and pending[0].kind is Known.TEXT:
+            is_small_literal = len(source.constants.get(codes[0], "")) in range(1, SMALL)
+            source.write(f"out.append({codes[0] if is_small_literal else paid(codes[0])})")
         else:
-            source.write(f"out.append({_formatted(value.code for value in pending)})")
+            source.write(f"out.append({paid(_formatted(codes))})")
         source.origin, self.pending, self.pending_origin = origin, [], 0
 
     def _print(self, node: nodes.Node) -> None:
@@ -49,7 +55,7 @@ class Printing(Filtering):
             self.literal += node.data
         elif self.escaping:
             self._flush()
-            self.source.write(f"out.append(str(escaped(text({self.code(node)}))))")
+            self.source.write(f"out.append(s.made(str(escaped(text({self.code(node)})))))")
         elif (literal := literal_text(node)) is not None:
             self.literal += literal
         elif type(node) is nodes.Concat:
@@ -72,7 +78,7 @@ class Printing(Filtering):
         self._queue_literal()
         if self.source.with_spans:
             first, again = self.twice(value.code)
-            value = Value(f"({again} if type({first}) in UNESCAPED else str({again}))", Known.TEXT)
+            value = Value(f"({again} if type({first}) in UNESCAPED else s.made(str({again})))", Known.TEXT)
         self.pending.append(value)
         if can_fail:
             self.pending_origin = self.source.origin
@@ -88,7 +94,7 @@ class Printing(Filtering):
             codes += values
             pieces += [source.text("".join(literal_text(each) or "" for each in members))] if is_literal else values
             checked += [] if is_literal else values
-        otherwise = f"str(add(s, {', '.join(codes)}))"
+        otherwise = f"s.made(str(add(s, {', '.join(codes)})))"
         if source.with_spans:
             check = " and ".join(f"type({code}) in UNESCAPED" for code in checked) or "True"
             source.write(f"out.extend(({', '.join(pieces)},) if {check} else ({otherwise},))")
@@ -96,7 +102,7 @@ class Printing(Filtering):
             source.write(f"out.append({otherwise})")
         else:
             check = " is ".join([*(f"type({code})" for code in checked), "str"])
-            source.write(f"out.append({_formatted(pieces)} if {check} else {otherwise})")
+            source.write(f"out.append({paid(_formatted(pieces))} if {check} else {otherwise})")
 
     def _store(self, code: str) -> str:
         variable = self.source.variable()

@@ -10,7 +10,7 @@ from jinja2.runtime import LoopContext, Undefined
 from chatcodec.errors import ChatError, LimitError, TemplateError
 from chatcodec.jinja import library, sandbox, spans, strings
 from chatcodec.jinja.listings import UNSTEADY, Listings
-from chatcodec.jinja.run import CONTAINERS, FEW_PIECES, SMALL, Run
+from chatcodec.jinja.run import CONTAINERS, FEW_PIECES, SMALL, UNCHECKED_CHARS, Run
 from chatcodec.jinja.syntax import Survey, parse
 from chatcodec.limits import Limits
 
@@ -69,7 +69,7 @@ class Program:
             compiled(run, variables)
         except Exception as error:
             raise _explained(error) from None
-        if len(out) > FEW_PIECES:
+        if len(out) > FEW_PIECES and (with_spans or run.started or len(out) > UNCHECKED_CHARS // SMALL):
             run.check_output()
         text = "".join(out)
         if len(text) > SMALL:

@@ -26,12 +26,12 @@ TEXT_READERS = frozenset(
     isnumeric isprintable isspace istitle isupper lower lstrip partition removeprefix removesuffix rfind rindex
     rpartition rsplit rstrip split splitlines startswith strip swapcase title upper""".split()  # noqa: SIM905
 )
-DICT_READERS = frozenset({"copy", "get", "items", "keys", "values"})
+DICT_READERS = frozenset({"get", "items", "keys", "values"})
 _PADDERS = frozenset({"center", "ljust", "rjust", "zfill"})
 _TEXT_METHODS = TEXT_READERS | _PADDERS | {"expandtabs", "format", "format_map", "join", "replace"}
 _METHODS: dict[type, frozenset[str]] = {
     **dict.fromkeys((*spans.UNESCAPED, Markup, spans.SafeMixed), _TEXT_METHODS),
-    dict: DICT_READERS,
+    dict: DICT_READERS | {"copy"},
     list: frozenset({"copy", "count", "index"}),
     tuple: frozenset({"count", "index"}),
     range: frozenset({"count", "index"}),
@@ -200,7 +200,9 @@ def call_method(run: Run, value: Any, name: str, /, *args: Any, **kwargs: Any) -
     elif name not in _METHODS.get(kind, ()):
         return call(run, attribute(value, name), *args, **kwargs)
     elif isinstance(value, str):
-        return _call_text_method(run, value, name, args, kwargs)
+        return _call_text_method(run, run.made(value), name, args, kwargs)
+    elif name in ("copy", "count", "index"):
+        run.made(value)
     return getattr(value, name)(*args, **kwargs)
 
 

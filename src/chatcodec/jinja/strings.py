@@ -34,7 +34,7 @@ def join(run: Run, separator: str, items: Iterable[str]) -> str:
 
 def replace(run: Run, text: str, old: str, new: str, count: int = -1) -> str:
     """What replaces input is input, even if the template wrote it: else a request could steer a control token in."""
-    if type(text) is str and len(text) * len(new) < SMALL:
+    if type(text) is str and len(text) * (len(new) or 1) < SMALL:
         return text.replace(old, new, count)
     if isinstance(text, Markup):
         return spans.safe(replace(run, str(text), old, str(spans.escaped(new)), count))
@@ -58,7 +58,7 @@ def _standing_for(replaced: str, new: str) -> str:
 
 def padded(run: Run, text: str, name: str, args: Sequence[Any]) -> str:
     """`center`, `ljust`, `rjust` or `zfill`. The padding counts as input."""
-    run.allow(args[0])
+    run.allow(max(args[0], len(text)))
     result: str = getattr(text, name)(*args)
     start = {"ljust": 0, "center": result.find(text)}.get(name, len(result) - len(text))
     if not isinstance(text, Text) or not result.startswith(text, start):

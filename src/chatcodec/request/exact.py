@@ -9,8 +9,10 @@ from chatcodec.jinja import spans
 from chatcodec.request.typed import Json, plain
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-_DICT = frozenset({dict})
+_DICT, _TEXT = frozenset({dict}), frozenset({str})
 _PLAIN = frozenset({str, dict, list, int, float, bool, NoneType})
+_FEW = 16
+"""Of so few messages, those that are only a role and a text are the quickest to know one by one."""
 _USUAL_DEPTH, _USUAL_WIDTH = 24, 4096
 """Past these, data may hold itself, which the copy finds out."""
 _OPEN_END = "CHATCODEC_OPEN_END "
@@ -37,13 +39,14 @@ def prepare(messages: Any, to_change: bool) -> list[Json]:
     """The messages as the template is to see them. Plain data needs no copy, unless it is to be changed."""
     kinds = None
     if type(messages) is list and messages and not to_change:
-        for message in messages:  # Roles and texts alone are the quickest to know.
-            if type(message) is not dict or len(message) != 2:
-                break
-            if type(message.get("content")) is not str or type(message.get("role")) is not str:
-                break
-        else:
-            return messages
+        if len(messages) < _FEW:
+            for message in messages:
+                if type(message) is not dict or len(message) != 2:
+                    break
+                if type(message.get("content")) is not str or type(message.get("role")) is not str:
+                    break
+            else:
+                return messages
         if _DICT.issuperset(map(type, messages)):
             kinds = _plain_members(messages)
     prepared: list[Json] = messages if kinds else _copies(messages)
@@ -70,10 +73,12 @@ def _plain_members(messages: list[Json]) -> set[type]:
     level, widest = get_referents(*messages), _USUAL_WIDTH + 32 * len(messages)
     kinds = set(map(type, level))
     for _ in range(_USUAL_DEPTH if kinds <= _PLAIN and _COLLECTOR_SEES_ALL else 0):
-        if len(level) > widest or not _PLAIN.issuperset(map(type, level := get_referents(*level))):
+        if len(level) > widest:
             break
-        if not level:
+        if kinds == _TEXT or not (level := get_referents(*level)):
             return kinds
+        if not _PLAIN.issuperset(map(type, level)):
+            break
     return set()
 
 

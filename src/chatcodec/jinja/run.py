@@ -2,7 +2,8 @@
 
 Compiled code pays for loops, macro calls and large values out of a small tank of fuel, which costs one subtraction.
 Only an empty tank leads to the real checks, and only a render past the fixed allowances has its request measured.
-A template also pays for each container that it builds, by weight, so that no value is too large to print or compare.
+Whatever makes a large value, or calls a method of one, pays by its size and leaves a smaller tank. A template also pays
+for each container that it builds, by weight, so that no value is too large to print or compare.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sized

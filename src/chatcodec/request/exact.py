@@ -11,7 +11,7 @@ from chatcodec.request.typed import Json, plain
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 _DICT, _TEXT = frozenset({dict}), frozenset({str})
 _PLAIN = frozenset({str, dict, list, int, float, bool, NoneType})
-_FEW = 16
+_FEW = 48
 """Of so few messages, those that are only a role and a text are the quickest to know one by one."""
 _USUAL_DEPTH, _USUAL_WIDTH = 24, 4096
 """Past these, data may hold itself, which the copy finds out."""

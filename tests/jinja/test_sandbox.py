@@ -43,13 +43,17 @@ def test_objects_are_seen_as_plain_data():
     assert template.render([{"role": "user", "image": Image()}]) == "<Image>False"
 
 
+@pytest.mark.parametrize("messages", [HI, [{"parts": [1]}], [{"parts": [1], "name": None}]])
 @pytest.mark.parametrize(
     "change",
-    ["messages.append(1)", "messages[0].update(a=1)", "messages[1].parts.pop()", "tools[0].clear()", "option.pop()"],
+    [
+        *("messages.append(1)", "messages[0].update(a=1)", "tools[0].clear()", "option.pop()"),
+        "(messages[0].parts or messages).pop()",
+    ],
 )
-def test_the_request_cannot_be_changed(change):
+def test_the_request_cannot_be_changed(change, messages):
     with pytest.raises(TemplateError, match="not the request"):
-        ChatTemplate(f"{{{{ {change} }}}}").render([*HI, {"parts": [1], "name": None}], tools=[{"a": 1}], option=[1])
+        ChatTemplate(f"{{{{ {change} }}}}").render(messages, tools=[{"a": 1}], option=[1])
 
 
 @pytest.mark.parametrize(

@@ -203,10 +203,10 @@ def test_the_callers_messages_are_left_alone():
     assert json.dumps(messages) == before
 
 
-@pytest.mark.parametrize("times", [1, 3, 3000])
+@pytest.mark.parametrize("times", [0, 1, 3, 3000])
 def test_a_request_that_holds_itself(times):
     message = dict(HI)
-    message["self"] = [message] * times
+    message["self"] = [message] * times or message
     with pytest.raises(LimitError):
         DUMP.render([message])
 

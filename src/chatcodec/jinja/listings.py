@@ -36,6 +36,7 @@ class Listings:
         if not self._collect(run, loop, inputs, {}):
             loop()
         elif (pieces := self._written.get(key := tuple(inputs))) is not None:
+            run.spend(len(pieces))
             run.allow(sum(map(len, pieces)))
             run.out += pieces
         else:

@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from chatcodec.errors import LimitError
 from chatcodec.jinja import spans, strings
-from chatcodec.jinja.run import FEW_PIECES, Run
+from chatcodec.jinja.run import Run
 
 TEXT_READERS = frozenset(
     """capitalize casefold count endswith find index isalnum isalpha isascii isdecimal isdigit isidentifier islower
@@ -239,9 +239,8 @@ def add(run: Run, left: Any, right: Any, *more: Any) -> Any:
         operands = (left, right, *more)
         kinds = set(map(type, operands))
         if kinds <= spans.UNESCAPED or kinds == _TEXT_AND_MARKUP:
-            if len(operands) > FEW_PIECES:
-                run.allow(sum(map(len, operands)))
-            return run.made(spans.add(operands) if Markup in kinds else spans.join(operands))
+            run.allow(sum(map(len, operands)))
+            return run.made(spans.add(operands)) if Markup in kinds else spans.join(operands)
         if more:
             return reduce(partial(add, run), operands)
     total = left + right

@@ -88,8 +88,6 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _trim(run: Run, value: Any, chars: str | None = None) -> Any:
-    if type(value) is spans.Own or type(value) is spans.Tagged:
-        return spans.like(value, run.made(value).strip(chars))
     return sandbox.call_method(run, text(value), "strip", chars)
 
 
@@ -175,7 +173,7 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     "reject": partial(_select, False, False),
     "rejectattr": partial(_select, False, True),
     "replace": _replace,
-    "safe": lambda run, value: spans.safe(run.made(value if type(value) is str else text(value))),
+    "safe": lambda run, value: spans.safe(run.made(text(value))),
     "select": partial(_select, True, False),
     "selectattr": partial(_select, True, True),
     "string": lambda run, value: run.made(text(value)),

@@ -303,8 +303,8 @@ class Statements(Printing):
         if not lazy:
             if node.test is None and items.kind is not Known.MESSAGES:
                 source.rewrite(listing, self._listing(sequence, loop.listed))
-            source.rewrite(payment, f"{loop.index} = -1; s.fuel -= len({sequence}) * {steps}")
-            paced = _prepaid(sequence, steps)
+            paced = self._prepaid(payment, sequence, steps)
+            source.extend(payment, f"{loop.index} = -1")
         if lazy or loop.used_whole:
             whole = scope.variable("loop")
             source.rewrite(header, f"for {target}, {whole} in LoopContext({paced}, Undefined{recursion}):")
@@ -352,10 +352,10 @@ class Statements(Printing):
             with self._indented() as loop:
                 target = self._target(node.target)
                 source.write(f"if {self.truth(test)}: {passing}.append({target})")
-        source.rewrite(payment, f"s.fuel -= len({every}) * {self._steps_since(start)}")
-        source.rewrite(loop, f"for {target} in {_prepaid(every, self._steps_since(start))}:")
+        source.rewrite(loop, f"for {target} in {self._prepaid(payment, every, self._steps_since(start))}:")
         return passing
 
-
-def _prepaid(sequence: str, steps: int) -> str:
-    return f"{sequence} if s.fuel >= 0 else s.overdrawn({sequence}, {steps})"
+    def _prepaid(self, line: int, sequence: str, steps: int) -> str:
+        """Pay on `line` for a whole loop. Returns the code for what it then goes through."""
+        self.source.rewrite(line, f"s.fuel -= len({sequence}) * {steps}")
+        return f"{sequence} if s.fuel >= 0 else s.overdrawn({sequence}, {steps})"

@@ -9,6 +9,7 @@ from chatcodec.jinja import spans
 from chatcodec.request.typed import Json, plain
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+is_unreasoned = frozenset(REASONING_KEYS).isdisjoint
 _DICT, _TEXT = frozenset({dict}), frozenset({str})
 _PLAIN = frozenset({str, dict, list, int, float, bool, NoneType})
 _FEW = 48
@@ -47,11 +48,11 @@ def prepare(messages: Any, to_change: bool) -> list[Json]:
                     break
             else:
                 return messages
-        if _DICT.issuperset(map(type, messages)):
+        if _COLLECTOR_SEES_ALL and _DICT.issuperset(map(type, messages)):
             kinds = _plain_members(messages)
     prepared: list[Json] = messages if kinds else _copies(messages)
     has_nulls = NoneType in (kinds or map(type, get_referents(*prepared)))
-    if has_nulls or not set().union(*prepared).isdisjoint(REASONING_KEYS):
+    if has_nulls or not is_unreasoned(set().union(*prepared)):
         return list(map(tidied, prepared))
     return prepared
 
@@ -72,7 +73,7 @@ def _plain_members(messages: list[Json]) -> set[type]:
     """
     level, widest = get_referents(*messages), _USUAL_WIDTH + 32 * len(messages)
     kinds = set(map(type, level))
-    for _ in range(_USUAL_DEPTH if kinds <= _PLAIN and _COLLECTOR_SEES_ALL else 0):
+    for _ in range(_USUAL_DEPTH if kinds <= _PLAIN else 0):
         if len(level) > widest:
             break
         if kinds == _TEXT or not (level := get_referents(*level)):

@@ -11,7 +11,7 @@ from chatcodec.errors import LimitError, RequestError
 from chatcodec.jinja.tojson import to_json
 from chatcodec.limits import Limits
 from chatcodec.request.dialect import Dialect, Notes
-from chatcodec.request.exact import tidied
+from chatcodec.request.exact import is_unreasoned, tidied
 from chatcodec.request.typed import Json, decode_json
 
 MEDIA = {
@@ -68,13 +68,15 @@ class Reader:
         """A copy, with its own calls and its own list of parts. It shares what is deeper with `given`."""
         if type(given) is not dict:
             raise RequestError("must be an object", f"messages[{at}]")
-        for value in given.values():
-            if value is None:
-                message = self._tidied(given, at, notes)
-                break
+        if None in given.values() or not is_unreasoned(given):
+            message = tidied(given)
+            if message.get("reasoning_content") == "" and (other := message["thinking"] or message.get("reasoning")):
+                message["reasoning_content"] = message["thinking"] = other
+                notes.add("the reasoning was taken from the key that is not empty", at)
+            if type(message.get("reasoning_content", "")) is not str:
+                raise RequestError("must be text", f"messages[{at}].reasoning_content")
         else:
-            is_reasoned = "reasoning_content" in given or "thinking" in given or "reasoning" in given
-            message = self._tidied(given, at, notes) if is_reasoned else given.copy()
+            message = given.copy()
         role, content = message.get("role"), message.get("content")
         if role not in ("assistant", "tool", "user", "system"):
             self._role(message, role, at, notes)
@@ -88,15 +90,6 @@ class Reader:
         if type(message.get("name", "")) is not str or type(message.get("tool_call_id", "")) is not str:
             key = "tool_call_id" if type(message.get("name", "")) is str else "name"
             raise RequestError("must be text", f"messages[{at}].{key}")
-        return message
-
-    def _tidied(self, given: Json, at: int, notes: Notes) -> Json:
-        message = tidied(given)
-        if message.get("reasoning_content") == "" and (other := message["thinking"] or message.get("reasoning")):
-            message["reasoning_content"] = message["thinking"] = other
-            notes.add("the reasoning was taken from the key that is not empty", at)
-        if type(message.get("reasoning_content", "")) is not str:
-            raise RequestError("must be text", f"messages[{at}].reasoning_content")
         return message
 
     def _role(self, message: Json, role: Any, at: int, notes: Notes) -> None:

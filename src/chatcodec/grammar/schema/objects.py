@@ -1,13 +1,12 @@
 """The objects that a shape admits."""
 
-from collections.abc import Callable
 from itertools import product
 from typing import TYPE_CHECKING
 
 from ..automata import admits
 from ..notation import NOTHING, Layout, Value
 from ..plans import MOST_REQUIRED, MOST_TRACKED, TooLarge, graph, in_any_order, in_order
-from ..tree import NEVER, Node, Plan, choice, literal
+from ..tree import NEVER, Node, choice, literal
 from .document import TOO_LARGE
 from .keywords import Sub
 from .shape import Shape
@@ -59,28 +58,21 @@ def members(values: "Values", shape: Shape, layout: Layout) -> Node:
 
 def arranged(listed: list[Member], extra: Node, separator: Node, least: int, most: int | None, any_order: bool) -> Node:
     """The members in each order that a grammar of fair size can allow."""
+
+    def plan(tracked: list[Member], others: Node, order: bool) -> Node:
+        flags = tuple([is_required for _, is_required, _ in tracked])
+        states = (in_any_order if order else in_order)(flags, others is not NEVER, least, most)
+        return graph(states, (separator, others, *[node for _, _, node in tracked]))
+
     if not any_order or (len(listed) > MOST_TRACKED and (least or most is not None)):
-        return _planned(in_order, listed, extra, separator, least, most)
+        return plan(listed, extra, False)
     if len(listed) <= MOST_TRACKED:
-        return _planned(in_any_order, listed, extra, separator, least, most)
+        return plan(listed, extra, True)
     needed = [member for member in listed if member[1]]
     others = choice([extra, *(node for _, is_required, node in listed if not is_required)])
     # Some templates sort the keys, and their models learn that order.
     by_key = sorted(needed, key=lambda member: member[0].lower()) if len(needed) > MOST_REQUIRED else needed
-    orders = [needed] if by_key == needed else [needed, by_key]
-    return choice(_planned(in_any_order, order, others, separator, least, most) for order in orders)
-
-
-def _planned(
-    order: Callable[..., Plan | None],
-    tracked: list[Member],
-    others: Node,
-    separator: Node,
-    least: int,
-    most: int | None,
-) -> Node:
-    _, flags, nodes = zip(*tracked, strict=True) if tracked else ((), (), ())
-    return graph(order(flags, others is not NEVER, least, most), (separator, others, *nodes))
+    return choice(plan(order, others, True) for order in ([needed] if by_key == needed else [needed, by_key]))
 
 
 def _applying(shape: Shape, name: str | None, patterns: list[Pattern]) -> list[Sub]:

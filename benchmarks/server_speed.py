@@ -25,8 +25,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import serving
 import upstreams
 from chatcodec import ChatTemplate
-from chatcodec.server.engine import Facts, Job
-from chatcodec.server.protocols import PROTOCOLS
+from chatcodec.engines.apis import PROTOCOLS
+from chatcodec.engines.engine import Facts, Job
 
 TESTS = Path(serving.__file__).parent
 STEPS = 30

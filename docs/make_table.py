@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from chatcodec import ChatTemplate, Format
-from chatcodec.faults import find_faults
 from chatcodec.formats.records import markers_in
+from chatcodec.learning.faults import find_faults
 
 PAGE = """\
 # Supported templates

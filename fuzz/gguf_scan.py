@@ -8,9 +8,9 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["chatcodec.sources"]):
-    from chatcodec.errors import LoadError
-    from chatcodec.sources.gguf import scan
+with atheris.instrument_imports(include=["chatcodec.loading"]):
+    from chatcodec.base.errors import LoadError
+    from chatcodec.loading.gguf import scan
 
 
 def text(value):

@@ -19,11 +19,11 @@ with atheris.instrument_imports(include=["chatcodec.grammar"]):
 
 import jsonschema
 
-from chatcodec.errors import ChatError
+from chatcodec.base.errors import ChatError
+from chatcodec.base.limits import Limits
+from chatcodec.base.records import Tool
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
-from chatcodec.limits import Limits
-from chatcodec.records import Tool
 from families import FORMATS
 from grammar_engines import Gbnf, Guidance, constraint, parsed
 
@@ -92,7 +92,7 @@ def is_valid(document, text):
     try:
         # No grammar can keep a key that is not listed from coming twice.
         return bool(repeated) or jsonschema.Draft202012Validator(document).is_valid(value)
-    except (re.error, RecursionError, jsonschema.exceptions._WrappedReferencingError):
+    except re.error, RecursionError, jsonschema.exceptions._WrappedReferencingError:
         return True  # The validator cannot judge this schema.
 
 

@@ -10,13 +10,13 @@ import pytest
 from llguidance import LLTokenizer, TokenizerWrapper
 
 import vocabularies
+from chatcodec.base.limits import DEFAULT_LIMITS
 from chatcodec.formats.opening import Opening
 from chatcodec.grammar import constrain, tree
 from chatcodec.grammar.analysis import is_nullable, rules_that
 from chatcodec.grammar.derivative import after
 from chatcodec.grammar.reader import read_gbnf
 from chatcodec.grammar.sampler import GrammarSampler
-from chatcodec.limits import DEFAULT_LIMITS
 from chatcodec.parsing.stream import Stream, parse
 
 END = 256

@@ -2,11 +2,11 @@
 
 import json
 
-from chatcodec.errors import ParseError
+from chatcodec.base.errors import ParseError
+from chatcodec.base.records import Tool
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.writing import write_calls
 from chatcodec.parsing import Stream, parse
-from chatcodec.records import Tool
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 PROPERTIES = {

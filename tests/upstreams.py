@@ -92,7 +92,7 @@ class Mock:
                 request.transport.close()
             except _Failed:
                 await response.write(b'data: {"error": {"message": "out of memory", "code": 500}}\n\n')
-            except (asyncio.CancelledError, ConnectionError):
+            except asyncio.CancelledError, ConnectionError:
                 abandoned.set()
                 raise
             return response

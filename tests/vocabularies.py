@@ -10,7 +10,7 @@ from functools import cache
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from chatcodec.records import PromptPart
+from chatcodec.base.records import PromptPart
 
 SPECIAL = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
 UNFLAGGED = ["<tool_call>", "</tool_call>", "<think>", "</think>", "[TOOL]"]

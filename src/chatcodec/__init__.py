@@ -1,22 +1,35 @@
 """Prompts, safe token ids, grammars and output parsing for any chat model, from its template alone."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+# Python 3.15 loads these on first use. Python 3.14 loads them at once, so none may import an optional library.
+__lazy_modules__ = [
+    "chatcodec.grammar",
+    "chatcodec.grammar.sampler",
+    "chatcodec.learning.capabilities",
+    "chatcodec.params",
+    "chatcodec.parsing",
+    "chatcodec.tokens",
+]
 
-from chatcodec.errors import ChatError, LimitError, LoadError, ParseError, RequestError, TemplateError, TemplateRaised
+from chatcodec.base.errors import (
+    ChatError,
+    LimitError,
+    LoadError,
+    ParseError,
+    RequestError,
+    TemplateError,
+    TemplateRaised,
+)
+from chatcodec.base.limits import Limits
+from chatcodec.base.records import PromptPart
 from chatcodec.formats.records import Format
-from chatcodec.limits import Limits
-from chatcodec.records import PromptPart
+from chatcodec.grammar import GrammarTrigger, json_schema_to_gbnf
+from chatcodec.grammar.sampler import GrammarSampler
+from chatcodec.learning.capabilities import Capabilities
+from chatcodec.params import ChatParams
+from chatcodec.parsing import Stream
 from chatcodec.request.typed import Message, RenderInput
 from chatcodec.template import ChatTemplate
-
-if TYPE_CHECKING:
-    from chatcodec.capabilities import Capabilities
-    from chatcodec.grammar import GrammarTrigger, json_schema_to_gbnf
-    from chatcodec.grammar.sampler import GrammarSampler
-    from chatcodec.params import ChatParams
-    from chatcodec.parsing import Stream
-    from chatcodec.tokens import Tokenizer, load_tokenizer
+from chatcodec.tokens import Tokenizer, load_tokenizer
 
 __all__ = [
     "Capabilities",
@@ -41,20 +54,3 @@ __all__ = [
     "json_schema_to_gbnf",
     "load_tokenizer",
 ]
-
-_ON_FIRST_USE = {
-    "Capabilities": "capabilities",
-    "ChatParams": "params",
-    "GrammarSampler": "grammar.sampler",
-    "GrammarTrigger": "grammar",
-    "json_schema_to_gbnf": "grammar",
-    "Stream": "parsing",
-    "Tokenizer": "tokens",
-    "load_tokenizer": "tokens",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module 'chatcodec' has no attribute {name!r}")
-    return getattr(import_module(f"chatcodec.{_ON_FIRST_USE[name]}"), name)

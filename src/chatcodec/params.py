@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from chatcodec.errors import LoadError
+from chatcodec.base.errors import LoadError
+from chatcodec.base.records import Json, PromptPart, Tool
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.jinja import spans
 from chatcodec.parsing import Stream, parse
-from chatcodec.records import PromptPart, Tool
 from chatcodec.request.fields import Demand
 from chatcodec.request.spelling import new_id
-from chatcodec.request.typed import Json
 
 if TYPE_CHECKING:
     from chatcodec.grammar import Constraint, GrammarTrigger
     from chatcodec.grammar.sampler import GrammarSampler
-    from chatcodec.profile import Rendered
+    from chatcodec.learning.profile import Rendered
     from chatcodec.template import ChatTemplate
     from chatcodec.tokens import Tokenizer
 
@@ -34,16 +33,16 @@ _FIELDS = (
 class ChatParams:
     """Made by `ChatTemplate.apply`. A `tokenizer` that is left out is the one last used here, or the model's own."""
 
-    _constraint: "Constraint | None" = None
+    _constraint: Constraint | None = None
     _parts: list[PromptPart] | None = None
     _start: Opening | None = None
 
     def __init__(
         self,
-        template: "ChatTemplate",
-        rendered: "Rendered",
+        template: ChatTemplate,
+        rendered: Rendered,
         ids: Sequence[int] | None = None,
-        tokenizer: "Tokenizer | None" = None,
+        tokenizer: Tokenizer | None = None,
     ) -> None:
         """`ids` fixes the prompt's ids under `tokenizer`, for a turn that continues sampled ones."""
         self._template = template
@@ -94,7 +93,7 @@ class ChatParams:
         return bool(self._constraint and self._constraint.lazy)
 
     @property
-    def grammar_triggers(self) -> "list[GrammarTrigger]":
+    def grammar_triggers(self) -> list[GrammarTrigger]:
         return list(self._constraint.triggers) if self._constraint else []
 
     @property
@@ -114,7 +113,7 @@ class ChatParams:
 
         return sampler_triggers(self.grammar_triggers)
 
-    def grammar_sampler(self, tokenizer: Any = None) -> "GrammarSampler | None":
+    def grammar_sampler(self, tokenizer: Any = None) -> GrammarSampler | None:
         """A new logits processor that holds one generation to the grammar, or None if the output is free."""
         return self._constraint.sampler(self._resolve(tokenizer)) if self._constraint else None
 
@@ -184,16 +183,16 @@ class ChatParams:
             rendered.profile.format, start, tools, self._new_id, vocabulary, partial_calls, self._template.limits
         )
 
-    def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> "ChatParams":
+    def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> ChatParams:
         """The next turn. Its ids start with this prompt's and the sampled ones, unchanged."""
-        from chatcodec.training.rollout import extend
+        from chatcodec.masks.rollout import extend
 
         resolved = self._resolve(tokenizer)
         rendered, ids = extend(self._template, self._rendered, self, completion_ids, new_messages, resolved)
         return ChatParams(self._template, rendered, ids, resolved)
 
     def _repr_html_(self) -> str:
-        from chatcodec.views import params_html
+        from chatcodec.display import params_html
 
         with suppress(LoadError):
             self._tokenizer = self._resolve(None)
@@ -217,7 +216,7 @@ class ChatParams:
     def _past_calls(self) -> int:
         return sum(len(message.get("tool_calls") or ()) for message in self._rendered.request.messages)
 
-    def _resolve(self, tokenizer: Any) -> "Tokenizer":
+    def _resolve(self, tokenizer: Any) -> Tokenizer:
         if tokenizer is not None:
             from chatcodec.tokens import as_tokenizer
 

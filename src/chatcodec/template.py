@@ -2,30 +2,31 @@
 
 import marshal
 import os
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from chatcodec.cache import Cache
-from chatcodec.errors import LoadError, RequestError
+from chatcodec.base.cache import Cache
+from chatcodec.base.errors import LoadError, RequestError
+from chatcodec.base.limits import DEFAULT_LIMITS, Limits
+from chatcodec.base.records import Json
 from chatcodec.formats.records import Format
-from chatcodec.jinja import Listings, Program
-from chatcodec.limits import DEFAULT_LIMITS, Limits
+from chatcodec.jinja import Program, ToolListCache
+from chatcodec.params import ChatParams
 from chatcodec.request import exact
 from chatcodec.request.dialect import Notes
-from chatcodec.request.fields import Request, read_request, refuse_template, request_fields
+from chatcodec.request.fields import Request, indices_of, read_request, refuse_template, request_fields
 from chatcodec.request.thinking import set_thinking
-from chatcodec.request.typed import Json, RenderInput, plain
+from chatcodec.request.typed import RenderInput, plain
 
 if TYPE_CHECKING:
-    from chatcodec.capabilities import Capabilities
-    from chatcodec.params import ChatParams
-    from chatcodec.profile import Profile, Rendered
-    from chatcodec.sources import ModelSource
+    from chatcodec.learning.capabilities import Capabilities
+    from chatcodec.learning.profile import Profile, Rendered
+    from chatcodec.loading import ModelSource
+    from chatcodec.masks.samples import Encoded
     from chatcodec.tokens import Tokenizer
-    from chatcodec.training.samples import Encoded
 
 _PROFILES = 16
 _TOOL_BYTES = 2_000_000
@@ -68,7 +69,7 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         self._programs: dict[bool, Program] = {}
         self._profiles: dict[Program, Profile] = {}
-        self._listings: Cache[bytes, Listings] = Cache(_TOOL_BYTES)
+        self._tool_list_caches: Cache[bytes, ToolListCache] = Cache(_TOOL_BYTES)
         self._variants: Cache[Any, Profile] = Cache(_PROFILES)
         if name or "default" in self.sources:
             self._program(with_tools=False)  # Bad syntax is reported at once.
@@ -89,7 +90,7 @@ class ChatTemplate:
 
         `template` is Jinja text to use in place of the model's own. The other settings are those of the constructor.
         """
-        from chatcodec.sources import read_model
+        from chatcodec.loading import read_model
         from chatcodec.tokens import load_tokenizer
 
         hub: Json = {"revision": revision, "token": token, "cache_dir": cache_dir}
@@ -101,14 +102,14 @@ class ChatTemplate:
     @classmethod
     def from_tokenizer(cls, obj: Any, *, template: str | Mapping[str, str] | None = None, **settings: Any) -> Self:
         """From a transformers tokenizer or processor, or a `llama_cpp.Llama`."""
-        from chatcodec.sources import read_object
+        from chatcodec.loading import read_object
 
         return cls._from_source(
             read_object(obj), f"this {type(obj).__name__}", template, {"tokenizer": obj, **settings}
         )
 
     @classmethod
-    def _from_source(cls, found: "ModelSource", what: str, template: Any, settings: Json) -> Self:
+    def _from_source(cls, found: ModelSource, what: str, template: Any, settings: Json) -> Self:
         if template is None and not found.templates:
             raise LoadError(
                 f"{what} has no chat template. Supply one with template=TEXT, or with --template FILE on the command "
@@ -142,15 +143,15 @@ class ChatTemplate:
         return self.profile().format
 
     @cached_property
-    def capabilities(self) -> "Capabilities":
+    def capabilities(self) -> Capabilities:
         """What the template does by itself."""
-        from chatcodec.capabilities import find_capabilities
+        from chatcodec.learning.capabilities import find_capabilities
 
         has_default = bool(self.name) or "default" in self.sources
         return find_capabilities(self.profile(with_tools=not has_default).adapter, self.profile().adapter)
 
     @cached_property
-    def tokenizer(self) -> "Tokenizer":
+    def tokenizer(self) -> Tokenizer:
         """The loaded model's own tokenizer."""
         from chatcodec.tokens import as_tokenizer
 
@@ -175,32 +176,34 @@ class ChatTemplate:
             given = {key: value for key, value in named.items() if value}
             arguments: Json = _render_arguments(messages) | given | template_kwargs | {"now": now}
             return self.render(**arguments)
-        variables, listings = template_kwargs, None
+        variables, tool_list_cache = template_kwargs, None
         if variables or documents is not None:
             refuse_template(variables)
             variables = plain(variables | {"documents": documents})
         if tools is not None:
-            listings = self._listings_of(tools)
-            variables["tools"] = listings.tools
+            tool_list_cache = self._tool_list_cache(tools)
+            variables["tools"] = tool_list_cache.tools
         variables["messages"] = prepared = exact.prepare(messages, continue_final_message is not False)
         variables["add_generation_prompt"] = add_generation_prompt
         program = self._programs.get(tools is not None) or self._program(tools is not None)
         if not continue_final_message:
-            return program.run(variables, now, False, listings)[0]
+            return program.run(variables, now, False, tool_list_cache)[0]
         if add_generation_prompt:
             raise RequestError("cannot go with add_generation_prompt", "continue_final_message")
         exact.leave_open(prepared, continue_final_message)
-        return exact.cut_open(program.run(variables, now, False, listings)[0])
+        return exact.cut_open(program.run(variables, now, False, tool_list_cache)[0])
 
-    def _listings_of(self, tools: Any) -> Listings:
+    def _tool_list_cache(self, tools: Any) -> ToolListCache:
         try:
             # It takes only built-in types, and unlike JSON tells them all apart. It also tells which objects are
             # shared, so equal tools may have a few keys.
             key = marshal.dumps(tools)
         except ValueError:
-            return Listings(exact.tool_list(tools), 0)
-        known = self._listings.get(key)
-        return known or self._listings.put(key, Listings(exact.tool_list(tools), len(key)), len(key) + 1000)
+            return ToolListCache(exact.tool_list(tools), 0)
+        known = self._tool_list_caches.get(key)
+        return known or self._tool_list_caches.put(
+            key, ToolListCache(exact.tool_list(tools), len(key)), len(key) + 1000
+        )
 
     def apply(
         self,
@@ -208,7 +211,7 @@ class ChatTemplate:
         now: datetime | None = None,
         trusted_roles: Collection[str] = (),
         **fields: Any,
-    ) -> "ChatParams":
+    ) -> ChatParams:
         """Fit an OpenAI chat request, given as a dict or as keywords, to the template.
 
         Control tokens in the text of `trusted_roles` stay control tokens. All other request text is plain text.
@@ -219,27 +222,27 @@ class ChatTemplate:
             request = fields if request is None else request_fields(request) | fields
         checked = read_request(request, self.limits)
         trusted = indices_of(checked.messages, trusted_roles) if trusted_roles else ()
-        return self.prepare(checked, now, trusted).params(self)
+        return ChatParams(self, self.prepare(checked, now, trusted))
 
     def encode(
         self, messages: Sequence[Any], tools: Sequence[Any] | None = None, tokenizer: Any = None, **options: Any
-    ) -> "Encoded":
-        """A whole conversation as one training sample. For the options, see `chatcodec.training.samples.encode`."""
-        from chatcodec.training.samples import encode
+    ) -> Encoded:
+        """A whole conversation as one training sample. For the options, see `chatcodec.masks.samples.encode`."""
+        from chatcodec.masks.samples import encode
 
         return encode(self, messages, tools, tokenizer, **options)
 
     def encode_turns(
         self, messages: Sequence[Any], tools: Sequence[Any] | None = None, tokenizer: Any = None, **options: Any
-    ) -> "list[Encoded]":
+    ) -> list[Encoded]:
         """Samples in which each assistant turn has exactly the context that it has at inference."""
-        from chatcodec.training.samples import encode_turns
+        from chatcodec.masks.samples import encode_turns
 
         return encode_turns(self, messages, tools, tokenizer, **options)
 
     def prepare(
         self, request: Request, now: datetime | None, trusted: Container[int], tagged: Container[int] | None = None
-    ) -> "Rendered":
+    ) -> Rendered:
         """Adapt and render a checked request. `trusted` and `tagged` are messages; the trusted must be tagged."""
         notes, variables, mute = Notes(), request.variables, None
         profile = self.profile(bool(request.tools))
@@ -253,17 +256,17 @@ class ChatTemplate:
             tagged = {n for n in range(last) if n in trusted} | {last} if request.continued else trusted
         return profile.render(request, variables, notes, trusted, tagged, mute, now)
 
-    def profile(self, with_tools: bool = True) -> "Profile":
+    def profile(self, with_tools: bool = True) -> Profile:
         """What is learned about the template that serves such requests."""
         program = self._programs.get(with_tools) or self._program(with_tools)
         return self._profiles.get(program) or self._profiles.setdefault(program, self._learn(program, {}))
 
-    def _learn(self, program: Program, options: Json) -> "Profile":
-        from chatcodec.profile import Profile
+    def _learn(self, program: Program, options: Json) -> Profile:
+        from chatcodec.learning.profile import Profile
 
         return Profile(program, options, self.end_tokens, self._format)
 
-    def _variant(self, profile: "Profile", variables: Json) -> "Profile":
+    def _variant(self, profile: Profile, variables: Json) -> Profile:
         """An option can change the syntax, so each setting of the options that select has its own profile."""
         survey, switch = profile.program.survey, profile.dialect.switch or ("",)
         options = {
@@ -290,13 +293,6 @@ class ChatTemplate:
         )
 
 
-def indices_of(messages: list[Any], roles: Collection[str]) -> frozenset[int]:
-    if not isinstance(roles, Iterable):
-        raise RequestError("must be a list of roles", "trusted_roles")
-    roles = [roles] if isinstance(roles, str) else list(roles)
-    return frozenset(at for at, each in enumerate(messages) if isinstance(each, dict) and each.get("role") in roles)
-
-
 def _render_arguments(request: RenderInput) -> Json:
     fields = request.to_dict()
     options = fields.pop("chat_template_kwargs", None) or {}
@@ -314,7 +310,7 @@ def _token(name: str, token: Any) -> str:
 
 
 def _read_format(format: Format | str | Path | None) -> Format | None:
-    from chatcodec.sources import read_text
+    from chatcodec.loading import read_text
 
     if isinstance(format, str | os.PathLike):
         return Format.from_json(read_text(format))

@@ -5,11 +5,11 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from chatcodec.errors import LoadError, RequestError
+from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.formats.opening import Opening, opening
-from chatcodec.formats.overriding import apply_overrides, overrides
 from chatcodec.formats.records import Block, Calls, Format, Pairs
 from chatcodec.formats.writing import write_calls
+from chatcodec.learning.overriding import apply_overrides, overrides
 from families import FORMATS, VARIANTS, chatml
 from streams import calls_of, every_way
 

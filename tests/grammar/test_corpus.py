@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 import corpus
-from chatcodec.records import Tool
+from chatcodec.base.records import Tool
 from grammar_engines import Gbnf, Guidance, constraint, parsed
 
 SCHEMA = {

@@ -6,14 +6,14 @@ import re
 
 import pytest
 
-from chatcodec.errors import LimitError, RequestError
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.records import Tool
 from chatcodec.formats.records import Format
 from chatcodec.grammar import GrammarTrigger, sampler_triggers
 from chatcodec.grammar.automata import admits
 from chatcodec.grammar.gbnf import to_gbnf
 from chatcodec.grammar.regex import UnsupportedPattern, from_pattern
 from chatcodec.grammar.tree import Grammar
-from chatcodec.records import Tool
 from grammar_engines import Gbnf, Guidance, Llama, constraint
 
 TEXTS = ["".join(letters) for size in range(5) for letters in itertools.product("ab1\n", repeat=size)]

@@ -7,13 +7,13 @@ from fractions import Fraction
 import jsonschema
 import pytest
 
-from chatcodec.errors import LimitError, RequestError
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.limits import Limits
 from chatcodec.formats.records import Format
 from chatcodec.grammar import json_schema_to_gbnf
 from chatcodec.grammar.notation import Brackets
 from chatcodec.grammar.schema.document import Budget, Document
 from chatcodec.grammar.schema.plain import PlainValues
-from chatcodec.limits import Limits
 from grammar_engines import Gbnf, Guidance, Llama, constraint
 
 S, N, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import vocabularies
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Tool
 from chatcodec.formats.opening import Opening
-from chatcodec.records import Tool
 from chatcodec.tokens import as_tokenizer
 from families import FORMATS
 from grammar_engines import constraint, parsed, sample

@@ -9,13 +9,13 @@ import jsonschema
 import pytest
 from msgspec.structs import replace
 
-from chatcodec.errors import LimitError, RequestError
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.records import Tool
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.opening import opening as opening_after
 from chatcodec.formats.records import Block, Calls, Format, Pairs
 from chatcodec.formats.writing import write_calls
 from chatcodec.grammar import sampler_triggers
-from chatcodec.records import Tool
 from families import FORMATS
 from grammar_engines import Gbnf, Guidance, Llama, constraint, parsed
 

@@ -5,8 +5,8 @@ import pytest
 
 from chatcodec import ChatTemplate, LimitError, Limits, TemplateError, TemplateRaised
 from chatcodec.jinja import Program
-from chatcodec.jinja.scopes import Source
-from chatcodec.jinja.statements import Statements
+from chatcodec.jinja.compiler.scopes import Source
+from chatcodec.jinja.compiler.statements import Statements
 from chatcodec.jinja.syntax import Survey, parse
 from random_templates import FILTERS, METHODS, PRIVATE, escape_attempts
 

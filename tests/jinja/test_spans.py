@@ -70,7 +70,13 @@ def test_errors_call_every_text_a_str():
 
 
 def test_compacted_pieces_give_the_same_parts():
-    leaves = ["", "in", spans.Own(""), spans.Own("<a>"), spans.join(["in", spans.Own("<b>"), "put"])]
+    leaves = [
+        "",
+        "in",
+        spans.TemplateText(""),
+        spans.TemplateText("<a>"),
+        spans.join(["in", spans.TemplateText("<b>"), "put"]),
+    ]
     for before, *pieces, after in product(leaves, repeat=5):
         compacted = spans.compacted(pieces)
         assert len(compacted) <= 3

@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from chatcodec.errors import ParseError, RequestError
+from chatcodec.base.errors import ParseError, RequestError
+from chatcodec.base.limits import Limits
+from chatcodec.base.records import Tool
 from chatcodec.formats.opening import opening
-from chatcodec.limits import Limits
 from chatcodec.parsing import parse
-from chatcodec.records import Tool
 from families import FORMATS, VARIANTS
 from streams import calls_of, every_way, fed, joined, message, stream, turn, written
 

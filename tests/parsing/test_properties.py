@@ -68,7 +68,7 @@ def test_a_partial_parse_only_grows(format):
         parsed = message(format, output[:length], is_partial=True)
         assert parsed["content"] is None and "invalid_tool_calls" not in parsed
         shown += [call["function"]["arguments"] for call in parsed["tool_calls"] or ()]
-    assert all(map(str.startswith, [*shown[1:], arguments], shown))
+    assert all(map(str.startswith, [*shown[1:], arguments], shown, strict=False))
     assert len(set(shown)) > len(RICH) and shown[-1] == arguments
 
 

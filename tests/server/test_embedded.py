@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from chatcodec import PromptPart
+from chatcodec.engines.engine import Facts
 from chatcodec.server import Embedded
-from chatcodec.server.engine import Facts
 from serving import HELLO, PATH, ask, client_of, small_template
 
 

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from chatcodec import PromptPart
-from chatcodec.server.stops import Stops
+from chatcodec.protocols.stops import Stops
 from serving import CITY, HELLO, PATH, WEATHER, ask, small_template
 
 END = "<|im_end|>"

@@ -16,8 +16,8 @@ from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Tokenizer, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from chatcodec.errors import LoadError, RequestError
-from chatcodec.records import PromptPart
+from chatcodec.base.errors import LoadError, RequestError
+from chatcodec.base.records import PromptPart
 from chatcodec.tokens import as_tokenizer, load_tokenizer
 from corpus import SMALL_MODEL
 from vocabularies import KINDS, MARKERS, build, joined, untidy_parts, untidy_text

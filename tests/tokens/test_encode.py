@@ -8,8 +8,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Tokenizer, models
 
-from chatcodec.errors import RequestError
-from chatcodec.records import PromptPart
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import PromptPart
 from chatcodec.tokens import as_tokenizer
 from chatcodec.tokens.cache import TextCache
 from chatcodec.tokens.engines import _has_anchor

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from chatcodec.errors import LoadError
-from chatcodec.records import PromptPart
-from chatcodec.sources import read_object
+from chatcodec.base.errors import LoadError
+from chatcodec.base.records import PromptPart
+from chatcodec.loading import read_object
 from chatcodec.tokens import as_tokenizer, load_tokenizer
 from vocabularies import MARKERS, joined, untidy_parts, write_gguf
 

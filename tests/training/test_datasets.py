@@ -18,8 +18,8 @@ import families
 import vocabularies
 from chatcodec import ChatError, ChatTemplate, RequestError
 from chatcodec.cli import app
+from chatcodec.masks.samples import Sampler
 from chatcodec.training import BatchEncoder, files
-from chatcodec.training.samples import Sampler
 from conversations import TOOLS, calling, raw_tokenizer, result, say
 
 RAW = raw_tokenizer(["<|im_start|>", "<|im_end|>", "<tool_call>", "</tool_call>"])

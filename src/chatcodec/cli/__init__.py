@@ -5,9 +5,9 @@ from typing import Any
 
 import typer
 
+from chatcodec.base.errors import ChatError
 from chatcodec.cli import dataset, inspect, prompts, serve
 from chatcodec.cli.output import complain
-from chatcodec.errors import ChatError
 
 _UsageError: Any = typer.BadParameter.__base__  # typer does not export it, and its module differs by version.
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from chatcodec.base.errors import RequestError
 from chatcodec.cli.output import complain
-from chatcodec.errors import RequestError
-from chatcodec.faults import file_faults
-from chatcodec.sources import decode_text, parse_json, read_text
-from chatcodec.sources.files import unreadable
+from chatcodec.learning.faults import file_faults
+from chatcodec.loading import decode_text, parse_json, read_text
+from chatcodec.loading.files import unreadable
 from chatcodec.template import ChatTemplate
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id, a folder, or a .gguf, .jinja or config file.")]

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from chatcodec.base.errors import RequestError
 from chatcodec.cli.arguments import FormatFile, Model, Name, Revision, TemplateFile, load
-from chatcodec.errors import RequestError
-from chatcodec.sources import parse_json
+from chatcodec.loading import parse_json
 
 if TYPE_CHECKING:
     from chatcodec.training.batches import Tally
@@ -40,9 +40,9 @@ def dataset(
     from rich.console import Console
     from rich.progress import Progress
 
+    from chatcodec.display.drawing import visible
     from chatcodec.tokens import load_tokenizer
     from chatcodec.training import BatchEncoder, files
-    from chatcodec.views.drawing import visible
 
     if not isinstance(variables := parse_json(options, "--options"), dict):
         raise RequestError("must be a JSON object", "--options")
@@ -91,7 +91,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _summary(tally: "Tally") -> list[str]:
+def _summary(tally: Tally) -> list[str]:
     figures = {
         "rows read": f"{tally.rows:,}",
         "rows refused": f"{tally.refused:,}",

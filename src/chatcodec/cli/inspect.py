@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 from typer import Argument, Option
 
+from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.cli.arguments import FormatFile, Model, Name, Revision, TemplateFile, load, read_request
 from chatcodec.cli.output import complain, write_json, write_text
-from chatcodec.errors import LoadError, RequestError
 from chatcodec.template import ChatTemplate
 
 if TYPE_CHECKING:
+    from chatcodec.display.reports import Report
+    from chatcodec.masks.samples import Encoded
     from chatcodec.tokens import Tokenizer
-    from chatcodec.training.samples import Encoded
-    from chatcodec.views.reports import Report
 
 
 def inspect(
@@ -40,7 +40,7 @@ def inspect(
         write_text(learned.to_json() + "\n")
         return
 
-    from chatcodec.views import reports, show
+    from chatcodec.display import reports, show
 
     shown: dict[str, Report] = {"template": reports.template_report(template or model, loaded, learned)}
     if params:
@@ -55,7 +55,7 @@ def inspect(
     show(shown.values())
 
 
-def _tokenizer(template: ChatTemplate) -> "Tokenizer | None":
+def _tokenizer(template: ChatTemplate) -> Tokenizer | None:
     """A prompt can be shown without one. The reason still matters, since it may be a damaged file."""
     try:
         return template.tokenizer
@@ -64,9 +64,9 @@ def _tokenizer(template: ChatTemplate) -> "Tokenizer | None":
         return None
 
 
-def _encode(template: ChatTemplate, fields: Any) -> "Encoded":
+def _encode(template: ChatTemplate, fields: Any) -> Encoded:
     """By way of a Sampler, so that no field of the request can be taken for an option of `encode`."""
-    from chatcodec.training.samples import Sampler
+    from chatcodec.masks.samples import Sampler
 
     sampler = Sampler(template)
     return sampler.encoded(sampler.whole(fields))

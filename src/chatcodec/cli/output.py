@@ -22,6 +22,6 @@ def write_text(text: str) -> None:
 
 def complain(message: str) -> None:
     """The message can quote a request or a template, which must not reach the terminal as control characters."""
-    from chatcodec.views.drawing import visible
+    from chatcodec.display.drawing import visible
 
     print(f"chatcodec: {visible(message)}", file=sys.stderr)

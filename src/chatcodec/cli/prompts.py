@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from chatcodec.base.errors import ParseError, RequestError
 from chatcodec.cli.arguments import (
     FormatFile,
     Model,
@@ -16,7 +17,6 @@ from chatcodec.cli.arguments import (
     read_request,
 )
 from chatcodec.cli.output import write_json, write_text
-from chatcodec.errors import ParseError, RequestError
 from chatcodec.request.typed import RenderInput
 
 

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Option
 
+from chatcodec.base.errors import LoadError
 from chatcodec.cli.arguments import FormatFile, Model, Name, Revision, TemplateFile, load
-from chatcodec.errors import LoadError
-from chatcodec.sources.gguf import is_gguf
+from chatcodec.loading.gguf import is_gguf
 
 _GATEWAY = "In front of another engine"
 _EMBEDDED = "Running a GGUF file"

@@ -15,7 +15,7 @@ from typing import Literal, Self
 import msgspec
 from msgspec import Struct
 
-from chatcodec.errors import LoadError
+from chatcodec.base.errors import LoadError
 
 SLOTS = ("name", "id", "index", "args", "object", "key", "value")
 JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
@@ -341,7 +341,7 @@ def object_paths(pattern: str) -> dict[tuple[str, ...], str] | None:
     quoted = re.sub(r'"?(\{(?:args|index)\})"?', r'"\1"', pattern)
     try:
         pending: list[tuple[tuple[str, ...], object]] = [((), msgspec.json.decode(quoted, type=dict))]
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         return None
     paths = {}
     for path, value in pending:

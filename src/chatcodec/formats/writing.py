@@ -1,14 +1,14 @@
-"""Calls written in a Format's own syntax. Names, ids, keys and values are input; literals are `Own`."""
+"""Calls written in a Format's own syntax. Names, ids, keys and values are input; literals are `TemplateText`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import PromptPart
 from chatcodec.formats.records import Calls, Format, Pairs, split, type_of
-from chatcodec.jinja.spans import Own, prompt_parts
+from chatcodec.jinja.spans import TemplateText, prompt_parts
 from chatcodec.jinja.tojson import to_json
-from chatcodec.records import PromptPart
 
 PastCall = tuple[str, str, dict[str, Any]]
 """Its id, name and arguments."""
@@ -27,14 +27,14 @@ def call_pieces(syntax: Calls, calls: Sequence[PastCall]) -> list[str]:
     """`write_calls`, as strings with spans."""
     written = [_call(syntax, index, *call) for index, call in enumerate(calls, syntax.first_index)]
     pieces = _joined("\n" if syntax.separator is None else syntax.separator, written)
-    return [*map(Own, syntax.section.open[:1]), *pieces, *map(Own, syntax.section.close[:1])]
+    return [*map(TemplateText, syntax.section.open[:1]), *pieces, *map(TemplateText, syntax.section.close[:1])]
 
 
 def _joined(separator: str, items: Iterable[list[str]]) -> list[str]:
     pieces: list[str] = []
     for item in items:
         if pieces and separator:
-            pieces.append(Own(separator))
+            pieces.append(TemplateText(separator))
         pieces += item
     return pieces
 
@@ -42,13 +42,13 @@ def _joined(separator: str, items: Iterable[list[str]]) -> list[str]:
 @lru_cache(maxsize=256)
 def _pieces(pattern: str) -> list[str]:
     """Literals, and the names of the slots as plain strings."""
-    return [piece if place % 2 else Own(piece) for place, piece in enumerate(split(pattern)) if piece]
+    return [piece if place % 2 else TemplateText(piece) for place, piece in enumerate(split(pattern)) if piece]
 
 
 def _filled(pattern: str, slots: Mapping[str, list[str]]) -> list[str]:
     pieces: list[str] = []
     for piece in _pieces(pattern):
-        pieces += (piece,) if type(piece) is Own else slots[piece]
+        pieces += (piece,) if type(piece) is TemplateText else slots[piece]
     return pieces
 
 
@@ -57,7 +57,9 @@ def _call(syntax: Calls, index: int, call_id: str, name: str, arguments: dict[st
     if "{object}" in pattern:
         name, call_id = to_json(name)[1:-1], to_json(call_id)[1:-1]
     args = _pairs(syntax.pairs, arguments.items()) if syntax.pairs else [to_json(arguments)]
-    return _filled(syntax.spelled(pattern), {"name": [name], "id": [call_id], "index": [Own(index)], "args": args})
+    return _filled(
+        syntax.spelled(pattern), {"name": [name], "id": [call_id], "index": [TemplateText(index)], "args": args}
+    )
 
 
 def _pairs(pairs: Pairs, members: Iterable[tuple[Any, Any]]) -> list[str]:
@@ -70,7 +72,7 @@ def _pairs(pairs: Pairs, members: Iterable[tuple[Any, Any]]) -> list[str]:
 
 def _value(pairs: Pairs, value: Any) -> list[str]:
     if isinstance(value, str):
-        quote = Own(pairs.quote)
+        quote = TemplateText(pairs.quote)
         return [quote, _escaped(pairs, value), quote]
     if value is None or isinstance(value, bool):
         return [pairs.words[(True, False, None).index(value)]]

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 
-from .tree import Chars, Choice, Graph, Lexeme, Meet, Node, Ref, Repeat, Rule, Scan, Seq, Text, descendants
+from .tree import Chars, Choice, Graph, Intersection, Lexeme, Node, Ref, Repeat, Rule, Scan, Seq, Text, descendants
 
 
 def is_nullable(node: Node, nullable: Container[str] = ()) -> bool:
@@ -54,7 +54,7 @@ def _has_path(node: Node, rules: Container[str], through_text: bool, known: dict
             return passes(body)
         case Ref(key):
             return key in rules
-        case Meet(_, _, graph):
+        case Intersection(_, _, graph):
             return through_text or passes(graph)
         case Scan(text, exits):
             return passes(text) and any(passes(lead) and passes(rest) for lead, rest in exits)
@@ -82,7 +82,7 @@ def lengths(node: Node) -> tuple[float, float]:
         case Repeat(item, least, most):
             low, high = lengths(item)
             return low * least, math.inf if most is None else high * most
-        case Meet(keep):
+        case Intersection(keep):
             shortest, longest = zip(*map(lengths, keep), strict=True)
             return max(shortest), min(longest)
     return 0, 0

@@ -8,7 +8,7 @@ from functools import lru_cache
 from . import ranges
 from .plans import Edges, TooLarge, explore
 from .ranges import Ranges
-from .tree import NEVER, Chars, Choice, Graph, Lexeme, Marker, Meet, Node, Repeat, Rule, Seq, Text
+from .tree import NEVER, Chars, Choice, Graph, Intersection, Lexeme, Marker, Node, Repeat, Rule, Seq, Text
 
 _MOST_WORK = 300_000
 _WORK_PER_NODE = 5
@@ -69,7 +69,7 @@ def _subsets(keep: tuple[Node, ...], drop: tuple[Node, ...]) -> Node:
     plan = explore(machine.closure(starts), step)
     if plan is None:
         return NEVER
-    return Meet(keep, drop, Graph(plan, tuple(Chars(_members(mask, points)) for mask in labels)))
+    return Intersection(keep, drop, Graph(plan, tuple(Chars(_members(mask, points)) for mask in labels)))
 
 
 def admits(node: Node, text: str) -> bool:
@@ -120,7 +120,7 @@ class _Machine:
                     at = self.add(item, at)
             case Choice(items):
                 at = self.state(*[self.add(item, at) for item in items])
-            case Rule(_, body) | Lexeme(body) | Meet(_, _, body):
+            case Rule(_, body) | Lexeme(body) | Intersection(_, _, body):
                 at = self.add(body, at)
             case Repeat():
                 at = self._add_repeat(node, at)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
 from chatcodec.formats.records import Calls, fill, split
 
 from .analysis import is_nullable

@@ -7,11 +7,11 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
-from chatcodec.errors import LimitError, RequestError
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.limits import DEFAULT_LIMITS, Limits
+from chatcodec.base.records import Tool
 from chatcodec.formats.opening import LONGEST_ANSWER, Opening
 from chatcodec.formats.records import Block, Calls, Format
-from chatcodec.limits import DEFAULT_LIMITS, Limits
-from chatcodec.records import Tool
 
 from .calls import CallGrammar, syntax_of
 from .derivative import after
@@ -67,14 +67,14 @@ class Constraint:
     def eager_gbnf(self) -> str:
         return to_gbnf(self._whole)
 
-    def lark(self, tokenizer: "Tokenizer | None" = None) -> str:
+    def lark(self, tokenizer: Tokenizer | None = None) -> str:
         """With a tokenizer, a marker that is a control token may be written as that token."""
         if tokenizer is None:
             return self._plain_lark
         ends = self._end_ids(tokenizer)
         return to_lark(self._whole, {text: token for text, token in tokenizer.controls.items() if token not in ends})
 
-    def sampler(self, tokenizer: "Tokenizer") -> "GrammarSampler":
+    def sampler(self, tokenizer: Tokenizer) -> GrammarSampler:
         from .sampler import GrammarSampler
 
         if tokenizer not in self._samplers:
@@ -92,7 +92,7 @@ class Constraint:
     def _plain_lark(self) -> str:
         return to_lark(self._whole, {})
 
-    def _end_ids(self, tokenizer: "Tokenizer") -> frozenset[int]:
+    def _end_ids(self, tokenizer: Tokenizer) -> frozenset[int]:
         """A stop that is also part of a longer literal does not end the output."""
         stops = {tokenizer.controls.get(stop): self._format.can_hold(stop) for stop in self._format.stops}
         ends = tokenizer.end_ids.union(token for token, is_inner in stops.items() if token is not None and not is_inner)

@@ -10,9 +10,9 @@ from .tree import (
     Chars,
     Choice,
     Graph,
+    Intersection,
     Lexeme,
     Marker,
-    Meet,
     Node,
     Ref,
     Repeat,
@@ -71,9 +71,9 @@ class _Deriver:
             case Graph(plan, labels, start):
                 for path, target in plan.states[start].edges:
                     yield self.derive(Seq((*(labels[n] for n in path), Graph(plan, labels, target))), character)
-            case Meet(keep, drop, graph) if (rest := self.derive(graph, character)) is not NEVER:
+            case Intersection(keep, drop, graph) if (rest := self.derive(graph, character)) is not NEVER:
                 dropped = (left for part in drop if (left := self.derive(part, character)) is not NEVER)
-                yield Meet(tuple(self.derive(part, character) for part in keep), tuple(dropped), rest)
+                yield Intersection(tuple(self.derive(part, character) for part in keep), tuple(dropped), rest)
             case Scan(text, exits, controls):
                 yield scan(self.derive(text, character), exits, controls)
                 if is_nullable(text):

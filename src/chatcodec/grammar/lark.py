@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from chatcodec.errors import LimitError
+from chatcodec.base.errors import LimitError
 
 from . import ranges
 from .printer import Printer, suffix
@@ -16,9 +16,9 @@ from .tree import (
     Chars,
     Choice,
     Grammar,
+    Intersection,
     Lexeme,
     Marker,
-    Meet,
     Node,
     Repeat,
     Rule,
@@ -139,7 +139,7 @@ class _Lark(Printer):
                 return f"({' | '.join(map(self._regex, items))})"
             case Repeat(item, least, most):
                 return f"({self._regex(item)}){suffix(least, most)}"
-            case Meet(keep, drop):
+            case Intersection(keep, drop):
                 body = " & ".join([f"({self._regex(k)})" for k in keep] + [f"~({self._regex(d)})" for d in drop])
             case Rule(_, inner) | Lexeme(inner):
                 body = self._regex(inner)

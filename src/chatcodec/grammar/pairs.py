@@ -13,8 +13,8 @@ from .tree import (
     ANYTHING,
     EMPTY,
     NEVER,
+    Intersection,
     Marker,
-    Meet,
     Node,
     Text,
     choice,
@@ -148,7 +148,7 @@ class PairLayout(Layout):
         tail, apart = marker(pattern.tail), either(value.array, value.object)
         is_union = value.strings is not NEVER and (value.is_numeric or scalars is not NEVER or apart is not NEVER)
         lookalikes = self._lookalikes(pattern, value) if is_union else NEVER
-        if value.numbers is not NEVER and any(isinstance(part, Meet) for part in descendants(value.numbers)):
+        if value.numbers is not NEVER and any(isinstance(part, Intersection) for part in descendants(value.numbers)):
             scalars, apart = spelled(value.words, self._pairs.words), either(value.numbers, apart)
             lookalikes = either(lookalikes, seq(_NUMERAL, ANYTHING))
         texts = NEVER if value.strings is NEVER else self._raw(value.strings, pattern.closers, lookalikes)

@@ -22,7 +22,7 @@ class TooLarge(Exception):
     """The state machine would be larger than engines load with ease."""
 
 
-def explore(start: Key, step: Callable[[Key], tuple[bool, Edges[Key]]]) -> Plan | None:
+def explore[Key: Hashable](start: Key, step: Callable[[Key], tuple[bool, Edges[Key]]]) -> Plan | None:
     """The plan of all that `step` reaches, without the states that cannot finish. None if the start cannot."""
     keys, numbers = [start], {start: 0}
     found: list[tuple[bool, list[tuple[tuple[int, ...], int]]]] = []

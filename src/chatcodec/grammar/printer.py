@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, ClassVar
 
-from .tree import Choice, Grammar, Graph, Meet, Node, Plan, Ref, Repeat, Rule, Seq
+from .tree import Choice, Grammar, Graph, Intersection, Node, Plan, Ref, Repeat, Rule, Seq
 
 
 class Printer(ABC):
@@ -94,7 +94,7 @@ class Printer(ABC):
             self._waiting.append(node.key)
         return self._refs[node.key]
 
-    def _meet(self, node: Meet) -> str:
+    def _intersection(self, node: Intersection) -> str:
         return self.named(node.graph)
 
     def _graph(self, node: Graph) -> str:

@@ -18,8 +18,8 @@ from .tree import (
     Chars,
     Choice,
     Graph,
+    Intersection,
     Lexeme,
-    Meet,
     Node,
     Repeat,
     Rule,
@@ -139,12 +139,12 @@ def mapped(node: Node, on_text: Callable[[str], Node], on_chars: Callable[[Range
                 return repeat(walk(item), least, most)
             case Rule(name, body):
                 return rule(name, walk(body))
-            case Meet(keep, drop, Graph(plan, labels)):
+            case Intersection(keep, drop, Graph(plan, labels)):
                 kept, dropped = tuple(map(walk, keep)), tuple(d for d in map(walk, drop) if d is not NEVER)
                 spelled = tuple(map(walk, labels))
                 if any(inner is NEVER for inner in spelled + kept):
                     return determinized(kept, dropped)
-                return Meet(kept, dropped, Graph(plan, spelled))
+                return Intersection(kept, dropped, Graph(plan, spelled))
         raise AssertionError(f"a {type(part).__name__} is no part of a string")
 
     return walk(node)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Container, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from chatcodec.errors import LimitError, RequestError
-from chatcodec.limits import Limits
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.limits import Limits
 
 from . import ranges
 from .analysis import can_end, is_nullable, refs, rules_that

@@ -12,7 +12,7 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from numpy.typing import NDArray
 
-from chatcodec.errors import ChatError, RequestError
+from chatcodec.base.errors import ChatError, RequestError
 
 # llguidance's own limits suit small grammars. Ours are bounded by `Limits`, and a thousand tools must load.
 _LIMITS = LLParserLimits(

@@ -90,7 +90,7 @@ class Graph(Node, frozen=True):
     start: int = 0
 
 
-class Meet(Node, frozen=True):
+class Intersection(Node, frozen=True):
     """The texts that match all of `keep` and none of `drop`. `graph` is the same set, as an automaton."""
 
     keep: tuple[Node, ...]
@@ -220,7 +220,7 @@ def children(node: Node) -> tuple[Node, ...]:
             return items
         case Repeat(item) | Rule(_, item) | Lexeme(item):
             return (item,)
-        case Meet(keep, drop):
+        case Intersection(keep, drop):
             return keep + drop
         case Scan(text, exits):
             return (text, *(part for pair in exits for part in pair))

@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format, atoms
 

@@ -1,6 +1,6 @@
 """Chat templates, compiled to Python functions that record whose text each character is."""
 
-from chatcodec.jinja.listings import Listings
 from chatcodec.jinja.program import Program, TooDeep
+from chatcodec.jinja.runtime.tool_list_cache import ToolListCache
 
-__all__ = ["Listings", "Program", "TooDeep"]
+__all__ = ["Program", "TooDeep", "ToolListCache"]

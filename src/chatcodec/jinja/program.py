@@ -7,12 +7,13 @@ from typing import Any
 
 from jinja2.runtime import LoopContext, Undefined
 
-from chatcodec.errors import ChatError, LimitError, TemplateError
-from chatcodec.jinja import library, sandbox, spans, strings
-from chatcodec.jinja.listings import UNSTEADY, Listings
-from chatcodec.jinja.run import CONTAINERS, FEW_PIECES, SMALL, UNCHECKED_CHARS, Run
+from chatcodec.base.errors import ChatError, LimitError, TemplateError
+from chatcodec.base.limits import Limits
+from chatcodec.jinja import spans
+from chatcodec.jinja.runtime import library, sandbox, strings
+from chatcodec.jinja.runtime.run import CONTAINERS, FEW_PIECES, SMALL, UNCHECKED_CHARS, Run
+from chatcodec.jinja.runtime.tool_list_cache import UNSTEADY, ToolListCache
 from chatcodec.jinja.syntax import Survey, parse
-from chatcodec.limits import Limits
 
 Compiled = Callable[[Run, dict[str, Any]], None]
 
@@ -59,12 +60,12 @@ class Program:
         variables: dict[str, Any],
         now: datetime | None,
         with_spans: bool = False,
-        listings: Listings | None = None,
+        tool_list_cache: ToolListCache | None = None,
     ) -> tuple[str, list[str]]:
         """The text, and the pieces that join to it."""
         compiled = self._compiled[with_spans] or self._compile(with_spans)
         out: list[str] = []
-        run = Run(variables, self.limits, now, out, listings)
+        run = Run(variables, self.limits, now, out, tool_list_cache)
         try:
             compiled(run, variables)
         except Exception as error:
@@ -77,8 +78,8 @@ class Program:
         return text, out
 
     def _compile(self, with_spans: bool) -> Compiled:
-        from chatcodec.jinja.scopes import Source
-        from chatcodec.jinja.statements import Statements
+        from chatcodec.jinja.compiler.scopes import Source
+        from chatcodec.jinja.compiler.statements import Statements
 
         source = Source(with_spans)
         try:
@@ -104,6 +105,6 @@ def _explained(error: Exception) -> ChatError:
     if isinstance(error, (RecursionError, MemoryError)):
         return TooDeep(f"template line {line}: macros or data nest too deeply")
     reason = f"no key {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
-    for kind in (spans.Own, spans.Mixed, spans.Tagged):
+    for kind in (spans.TemplateText, spans.Mixed, spans.Tagged):
         reason = reason.replace(f"'{kind.__name__}'", "'str'").replace(f"{kind.__module__}.{kind.__name__}", "str")
     return TemplateError(reason, line)

@@ -1,8 +1,8 @@
 """Strings that remember whose text they are.
 
-A plain `str` is input. `Own` is the template's text, `Tagged` is input from a known message, and `Mixed` is a run of
-such leaves. Any operation that this module does not know returns a plain `str`, so a gap here can cost the template a
-control token but can never give one to the input.
+A plain `str` is input. `TemplateText` is the template's text, `Tagged` is input from a known message, and `Mixed`
+is a run of such leaves. Any operation that this module does not know returns a plain `str`, so a gap here can cost the
+template a control token but can never give one to the input.
 """
 
 import re
@@ -12,10 +12,10 @@ from typing import Any, SupportsIndex
 
 from markupsafe import Markup, escape
 
-from chatcodec.records import PromptPart
+from chatcodec.base.records import PromptPart
 
 
-class Text(str):
+class SpanText(str):
     """A string with spans. Operators keep them; for methods, see `call_method`."""
 
     __slots__ = ()
@@ -47,20 +47,20 @@ class Text(str):
         return (like(leaf, character) for leaf in leaves(self) for character in str.__iter__(leaf))
 
 
-class Own(Text):
+class TemplateText(SpanText):
     """The template's text."""
 
     __slots__ = ()
 
 
-class Tagged(Text):
+class Tagged(SpanText):
     """Input from the message at index `message`."""
 
     __slots__ = ("message",)
     message: int
 
 
-class Mixed(Text):
+class Mixed(SpanText):
     """Leaves of different kinds, joined."""
 
     __slots__ = ("leaves", "parts")
@@ -76,7 +76,7 @@ class SafeMixed(Markup):
     leaves: tuple[str, ...]
 
     def __init__(self, text: str) -> None:
-        self.leaves = leaves(text) if isinstance(text, Text) else (str.__str__(self),)
+        self.leaves = leaves(text) if isinstance(text, SpanText) else (str.__str__(self),)
 
     def __str__(self) -> str:
         return join(self.leaves)
@@ -94,7 +94,7 @@ class SafeMixed(Markup):
         return add((other, self)) if isinstance(other, str) else NotImplemented
 
 
-UNESCAPED = frozenset({str, Own, Tagged, Mixed})
+UNESCAPED = frozenset({str, TemplateText, Tagged, Mixed})
 """The types that `+` merely joins."""
 
 
@@ -106,8 +106,8 @@ def tag(text: str, message: int) -> Tagged:
 
 def like(leaf: str, text: str) -> str:
     """`text`, belonging to whomever `leaf` belongs to."""
-    if type(leaf) is Own:
-        return Own(text)
+    if type(leaf) is TemplateText:
+        return TemplateText(text)
     return tag(text, leaf.message) if type(leaf) is Tagged else text
 
 
@@ -136,9 +136,9 @@ def join(pieces: Sequence[str]) -> str:
             flat += piece.leaves  # type: ignore[attr-defined]
         elif piece:
             flat.append(piece)
-            owns += kind is Own
+            owns += kind is TemplateText
     if owns == len(flat):
-        return Own(text) if owns or Own in map(type, pieces) else text
+        return TemplateText(text) if owns or TemplateText in map(type, pieces) else text
     if not owns and _PLAIN.issuperset(map(type, flat)):
         return text
     mixed = Mixed(text)
@@ -217,7 +217,7 @@ def recased(text: str, change: Callable[[str], str]) -> str:
     return join([like(leaf, result[start:stop]) for leaf, (start, stop) in zip(pieces, pairwise(ends), strict=True)])
 
 
-def call_method(text: Text | SafeMixed, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_method(text: SpanText | SafeMixed, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A `str` method that adds no text of its arguments, with the spans kept."""
     if type(text) is SafeMixed:
         result = call_method(join(text.leaves), name, args, kwargs)  # type: ignore[arg-type]
@@ -247,7 +247,7 @@ def prompt_parts(pieces: Sequence[str], trusted: Container[int] = ()) -> list[Pr
     own: list[str] = []
     given, ready = "", None
     for leaf in pieces:
-        if type(leaf) is Own:
+        if type(leaf) is TemplateText:
             own.append(leaf)
             continue
         if type(leaf) is not str:
@@ -282,7 +282,7 @@ def prompt_parts(pieces: Sequence[str], trusted: Container[int] = ()) -> list[Pr
 def compacted(pieces: Sequence[str]) -> list[str]:
     """The same text in at most three pieces, which `prompt_parts` takes in a step each. Tags are lost."""
     parts = prompt_parts(pieces)
-    runs = [part.text if part.is_input else Own(part.text) for part in parts]
+    runs = [part.text if part.is_input else TemplateText(part.text) for part in parts]
     inputs = [at for at, part in enumerate(parts) if part.is_input]
     if len(inputs) < 2:
         return runs

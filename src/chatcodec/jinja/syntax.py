@@ -7,7 +7,7 @@ from jinja2 import Environment, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, LoopControlExtension
 from jinja2.parser import Parser
 
-from chatcodec.errors import TemplateError
+from chatcodec.base.errors import TemplateError
 
 
 class _Generation(Extension):

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from chatcodec.cache import Cache
+from chatcodec.base.cache import Cache
+from chatcodec.base.limits import Limits
 from chatcodec.jinja import spans
-from chatcodec.jinja.run import SMALL, Run
-from chatcodec.limits import Limits
+from chatcodec.jinja.runtime.run import SMALL, Run
 
 _encode, _format, _pack = msgspec.json.Encoder().encode, msgspec.json.format, msgspec.msgpack.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
@@ -63,7 +63,7 @@ def writer(
                 if len(text) > SMALL:
                     return run.made(text)
                 return _written.put(key, text, len(packed) + len(text)) if key else text
-        except (TypeError, OverflowError, UnicodeError):
+        except TypeError, OverflowError, UnicodeError:
             pass  # Spans, odd keys, huge integers and lone surrogates: `json` decides.
         return with_json(run, value)
 
@@ -99,10 +99,10 @@ def _with_spans(text: str, value: Any, ensure_ascii: bool, sort_keys: bool) -> s
     pieces: list[str] = []
     at = 0
     for source, match in zip(scalars, _STRING.finditer(text), strict=False):
-        if isinstance(source, spans.Text):
+        if isinstance(source, spans.SpanText):
             written = [json.dumps(leaf, ensure_ascii=ensure_ascii)[1:-1] for leaf in spans.leaves(source)]
             if "".join(written) == match[1]:  # Odd separators can hold quotes of their own.
-                pieces += (text[at : match.start(1)], *map(spans.like, spans.leaves(source), written))
+                pieces += (text[at : match.start(1)], *map(spans.like, spans.leaves(source), written, strict=False))
                 at = match.end(1)
     return spans.join([*pieces, text[at:]])
 

@@ -9,6 +9,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from chatcodec.base.records import Tool
 from chatcodec.formats.records import fill
 from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Cut, Reading
 from chatcodec.parsing.matching import MORE, NO, REACH, Literal, exactly, first_of, odd_ones, skip_space
@@ -18,7 +19,6 @@ from chatcodec.parsing.pairs import PairReader
 from chatcodec.parsing.schema import schema_of
 from chatcodec.parsing.syntax import CallSyntax, Shape, Start
 from chatcodec.parsing.values import ValueReader
-from chatcodec.records import Tool
 
 _OBJECT_START = re.compile(rf"""\{{\s{{0,{REACH}}}(["']|\Z)""").match
 
@@ -314,7 +314,7 @@ class CallReader(Struct):
         while cursor.at < len(cursor.text) or not cursor.final:
             text = cursor.text
             at = cursor.at = syntax.recovery.find(text, cursor.at)
-            closed, marked = self._match(syntax.call_closers, text, at), self._match(syntax.landmarks, text, at)
+            closed, marked = self._match(syntax.call_closers, text, at), self._match(syntax.resume_points, text, at)
             if (at == len(text) or MORE in (closed, marked)) and not cursor.final:
                 yield EAGER
             elif closed >= 0:

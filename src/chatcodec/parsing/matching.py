@@ -40,7 +40,7 @@ def exactly(literal: str, text: str, at: int) -> int:
     return MORE if len(text) - at < len(literal) and literal.startswith(text[at:]) else NO
 
 
-def first_of(literals: Iterable["Literal"], text: str, at: int, final: bool) -> int:
+def first_of(literals: Iterable[Literal], text: str, at: int, final: bool) -> int:
     """Match the first of these that fits. Until the text is `final`, an earlier one that may yet fit is waited for."""
     result = NO
     for literal in literals:

@@ -6,12 +6,12 @@ This only tells types apart and never refuses a value, so a schema that makes no
 from functools import partial
 from typing import Any
 
-from chatcodec.cache import Cache
+from chatcodec.base.cache import Cache
+from chatcodec.base.records import Tool
 from chatcodec.formats.records import type_of
 from chatcodec.parsing.matching import odd_ones
 from chatcodec.parsing.values import literal
-from chatcodec.pointers import pointed_at
-from chatcodec.records import Tool
+from chatcodec.schema.pointers import pointed_at
 
 _DEEPEST = 50
 _KEPT_LEVELS = 2
@@ -49,7 +49,7 @@ class Schema:
         groups = (node.get(keyword) for node in self._nodes)
         return [name for group in groups if isinstance(group, dict | list) for name in group if isinstance(name, str)]
 
-    def member(self, key: str | int) -> "Schema":
+    def member(self, key: str | int) -> Schema:
         """The schema of an object's member, or of a list's item."""
         if member := self._members.get(key):
             return member

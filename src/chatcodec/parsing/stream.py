@@ -11,17 +11,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import index
 from typing import Any, Protocol
 
-from chatcodec.errors import ParseError, RequestError
+from chatcodec.base.errors import ParseError, RequestError
+from chatcodec.base.limits import DEFAULT_LIMITS, Limits
+from chatcodec.base.records import Tool
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
-from chatcodec.limits import DEFAULT_LIMITS, Limits
 from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import ARGUMENTS, EAGER, RAW_ARGUMENTS, Cursor, Wait
 from chatcodec.parsing.message import CONTENT, REASONING, Message, Text, arguments_delta
 from chatcodec.parsing.syntax import syntax_of
 from chatcodec.parsing.turn import Turn
 from chatcodec.parsing.values import escaped
-from chatcodec.records import Tool
 
 Chunk = str | int | Sequence[int]
 
@@ -157,7 +157,7 @@ class Stream:
         finally:
             tokens.feeding = False
 
-    def _start_tokens(self) -> "_Tokens":
+    def _start_tokens(self) -> _Tokens:
         vocabulary = self._vocabulary()
         literals = self._syntax.all_literals
         used = sorted((text for text in vocabulary.controls if text.strip() and text in literals), key=len)

@@ -166,13 +166,13 @@ class CallSyntax:
         # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.
         closers = [*tails, *(shape.closer for shape in self.shapes)]
         self.call_closers = _literals(closer for closer in closers if not is_plain(closer))
-        landmarks = [*openers, *section_closers, *format.content.close, calls.separator or ""]
-        marked = [text for text in landmarks if not is_plain(text)]
-        self.landmarks = [*self.leads, *_literals([*marked, *format.stops])]
+        resume_points = [*openers, *section_closers, *format.content.close, calls.separator or ""]
+        marked = [text for text in resume_points if not is_plain(text)]
+        self.resume_points = [*self.leads, *_literals([*marked, *format.stops])]
 
     @cached_property
     def recovery(self) -> Search:
-        return Search(literal.atoms[0] for literal in (*self.call_closers, *self.landmarks))
+        return Search(literal.atoms[0] for literal in (*self.call_closers, *self.resume_points))
 
 
 def _usual_object(pattern: str) -> tuple[re.Pattern[str], re.Pattern[str]]:

@@ -50,7 +50,7 @@ _skip = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 @cache
-def _shallow_decoder() -> "msgspec.json.Decoder[Any]":
+def _shallow_decoder() -> msgspec.json.Decoder[Any]:
     """Takes JSON of up to `_SHALLOW` levels, so that what it takes needs no check of its depth."""
     value: Any = bool | int | float | str | None
     scalar = value
@@ -154,7 +154,7 @@ class ValueReader(Struct):
                 yield cursor.wait()
         try:
             _scan("".join(sink.parts[first:]), 0)
-        except (ValueError, StopIteration, RecursionError):
+        except ValueError, StopIteration, RecursionError:
             raise Broken("the arguments are not valid JSON") from None
 
     def string(self, sink: Sink) -> Reading[None]:

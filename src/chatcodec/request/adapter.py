@@ -10,22 +10,22 @@ from typing import Any
 
 from msgspec import Struct
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Json, Tool
 from chatcodec.formats.records import Format
-from chatcodec.jinja import Listings, spans
-from chatcodec.records import Tool
+from chatcodec.jinja import ToolListCache, spans
+from chatcodec.learning.prober import Prober
+from chatcodec.learning.samples import TOOLS, call, calling, is_whole, lists_tools, result, say
 from chatcodec.request import generic, schemas, structure
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import leave_open
 from chatcodec.request.fields import Request
-from chatcodec.request.probing import Prober
 from chatcodec.request.reading import UnshownPart, check_nesting
 from chatcodec.request.reasoning import InlineReasoning
-from chatcodec.request.samples import TOOLS, call, calling, is_whole, lists_tools, result, say
 from chatcodec.request.spelling import link_results, spell
 from chatcodec.request.structure import Arranger, is_blank, letter
 from chatcodec.request.tools import as_record, hand_over, read_tools
-from chatcodec.request.typed import Json, change_texts, plain
+from chatcodec.request.typed import change_texts, plain
 
 _ASK = say("user", "Zq1")
 
@@ -35,7 +35,7 @@ class Toolkit(Struct, dict=True):
 
     given: list[Json]
     """In OpenAI's form, with the caller's own schemas."""
-    shown: Listings
+    shown: ToolListCache
     by_name: dict[str, Tool]
     notes: Notes
     key: bytes
@@ -60,7 +60,7 @@ class Adapter:
         check_nesting(given, limits, "tools")
         shown = schemas.repair(given, self._repairs, limits, notes)
         return Toolkit(
-            given, Listings(shown, len(key)), {tool.name: tool for tool in map(as_record, given)}, notes, key
+            given, ToolListCache(shown, len(key)), {tool.name: tool for tool in map(as_record, given)}, notes, key
         )
 
     @cached_property
@@ -187,7 +187,7 @@ class Adapter:
                 content = len(given) == 2 and given["content"]
                 if content:
                     role, code = simple[given["role"]]
-            except (TypeError, KeyError):
+            except TypeError, KeyError:
                 content = None
             if content and type(content) is str:
                 message = given.copy()

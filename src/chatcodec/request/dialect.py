@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from chatcodec.request.typed import Json
+from chatcodec.base.records import Json
 
 ABSENT = "absent"
 STANDARD_ROLES = ("system", "developer", "user", "assistant", "tool")

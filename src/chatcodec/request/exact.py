@@ -4,9 +4,10 @@ from gc import get_referents
 from types import NoneType
 from typing import Any
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Json
 from chatcodec.jinja import spans
-from chatcodec.request.typed import Json, plain
+from chatcodec.request.typed import plain
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 is_unreasoned = frozenset(REASONING_KEYS).isdisjoint

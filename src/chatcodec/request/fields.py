@@ -1,15 +1,16 @@
 """An OpenAI chat request, checked and split by who needs each field: the template, or the grammar."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from chatcodec.errors import RequestError
-from chatcodec.limits import Limits
+from chatcodec.base.errors import RequestError
+from chatcodec.base.limits import Limits
+from chatcodec.base.records import Json
 from chatcodec.request.exact import message_list
 from chatcodec.request.reading import check_nesting
-from chatcodec.request.typed import Json, plain
+from chatcodec.request.typed import plain
 
 # These steer the sampler or the server. They never reach the template, whatever names it reads.
 _IGNORED = frozenset(
@@ -69,6 +70,13 @@ def read_request(given: Any, limits: Limits) -> Request:
         if rest:
             _read_options(request, plain(rest), limits)
     return request
+
+
+def indices_of(messages: list[Any], roles: Collection[str]) -> frozenset[int]:
+    if not isinstance(roles, Iterable):
+        raise RequestError("must be a list of roles", "trusted_roles")
+    roles = [roles] if isinstance(roles, str) else list(roles)
+    return frozenset(at for at, each in enumerate(messages) if isinstance(each, dict) and each.get("role") in roles)
 
 
 def refuse_template(options: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
 
 _TYPES: dict[Any, str] = {
     bool: "boolean",
@@ -111,7 +111,7 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
         schema: dict[str, Any] = (
             hint.model_json_schema() if hasattr(hint, "model_json_schema") else msgspec.json.schema(hint)
         )
-    except (TypeError, RuntimeError):  # pydantic's errors are one or the other, by version.
+    except TypeError, RuntimeError:  # pydantic's errors are one or the other, by version.
         raise TypeError(f"{inspect.formatannotation(hint)} has no JSON Schema") from None
     definitions |= schema.pop("$defs", {})
     return schema

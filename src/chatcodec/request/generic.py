@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
+from chatcodec.base.records import Json
 from chatcodec.formats.records import GENERIC_CALLS, Format
 from chatcodec.formats.writing import call_pieces
-from chatcodec.jinja.spans import Own, Tagged, join, like
+from chatcodec.jinja.spans import Tagged, TemplateText, join, like
 from chatcodec.jinja.tojson import to_json
+from chatcodec.learning.samples import text_parts
 from chatcodec.request.reading import arguments_object
-from chatcodec.request.samples import text_parts
-from chatcodec.request.typed import Json
 
-_TOOLS = Own("# Tools\n\nYou can call these functions. Each line describes one, with a JSON Schema of its arguments.\n")
-_HOW = Own("To call a function, write the following, then end your turn and wait for the result:\n")
-_RESULT = Own("<tool_response>\n"), Own("\n</tool_response>")
-_DOCUMENTS = Own("# Documents\n\nUse these documents where they help.")
+_TOOLS = TemplateText(
+    "# Tools\n\nYou can call these functions. Each line describes one, with a JSON Schema of its arguments.\n"
+)
+_HOW = TemplateText("To call a function, write the following, then end your turn and wait for the result:\n")
+_RESULT = TemplateText("<tool_response>\n"), TemplateText("\n</tool_response>")
+_DOCUMENTS = TemplateText("# Documents\n\nUse these documents where they help.")
 _EXAMPLE: Json = {"id": "a1b2c3d4e", "function": {"name": "function_name", "arguments": {"parameter_name": "value"}}}
 
 
@@ -35,8 +37,8 @@ def calls_text(format: Format, calls: Sequence[Json], after_text: bool) -> str:
         listed.append((call.get("id") or _EXAMPLE["id"], name, arguments))
     pieces, owner = call_pieces(syntax, listed), listed[0][1]
     if type(owner) is Tagged:
-        pieces = [piece if type(piece) is Own else like(owner, piece) for piece in pieces]
-    return join([Own(syntax.gap), *pieces] if after_text else pieces)
+        pieces = [piece if type(piece) is TemplateText else like(owner, piece) for piece in pieces]
+    return join([TemplateText(syntax.gap), *pieces] if after_text else pieces)
 
 
 def result_content(content: str | list[Json]) -> str | list[Json]:
@@ -48,7 +50,7 @@ def result_content(content: str | list[Json]) -> str | list[Json]:
 def documents_text(documents: Sequence[Json]) -> str:
     pieces: list[str] = [_DOCUMENTS]
     for number, document in enumerate(documents, 1):
-        pieces += (Own(f"\n\n## Document {number}\n"), document_text(document))
+        pieces += (TemplateText(f"\n\n## Document {number}\n"), document_text(document))
     return join(pieces)
 
 

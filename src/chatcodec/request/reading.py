@@ -7,12 +7,13 @@ reasoning is under `reasoning_content`. Roles and the order of turns are left to
 from collections.abc import Callable
 from typing import Any
 
-from chatcodec.errors import LimitError, RequestError
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.limits import Limits
+from chatcodec.base.records import Json
 from chatcodec.jinja.tojson import to_json
-from chatcodec.limits import Limits
 from chatcodec.request.dialect import Dialect, Notes
 from chatcodec.request.exact import is_unreasoned, tidied
-from chatcodec.request.typed import Json, decode_json
+from chatcodec.request.typed import decode_json
 
 MEDIA = {
     "image": ("image", "image_url", "input_image"),

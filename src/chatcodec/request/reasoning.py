@@ -2,13 +2,13 @@
 
 import re
 
+from chatcodec.base.records import Json
 from chatcodec.formats.records import Block
 from chatcodec.jinja import spans
+from chatcodec.learning.prober import Prober
+from chatcodec.learning.samples import say
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import REASONING_KEYS
-from chatcodec.request.probing import Prober
-from chatcodec.request.samples import say
-from chatcodec.request.typed import Json
 
 _COMMON = Block(open=("<think>",), close=("</think>",))
 """What clients leave in answers, whichever model wrote them."""
@@ -36,7 +36,9 @@ class InlineReasoning:
 
     def _written(self, reasoning: str, content: str) -> str:
         assert self.block
-        return spans.join([spans.Own(self.block.open[0]), reasoning, spans.Own(self.block.close[0]), content])
+        return spans.join(
+            [spans.TemplateText(self.block.open[0]), reasoning, spans.TemplateText(self.block.close[0]), content]
+        )
 
     def is_in(self, content: str) -> bool:
         return bool(self.opener.match(content) or (self.pre_opened and self.closer.search(content)))
@@ -58,7 +60,9 @@ class InlineReasoning:
             message["content"] = _trimmed(answer, "lstrip")
             notes.add("inline reasoning was moved out of the content", at)
         else:
-            message["content"] = spans.join([lead, spans.Own(opening), reasoning, spans.Own(closing), answer])
+            message["content"] = spans.join(
+                [lead, spans.TemplateText(opening), reasoning, spans.TemplateText(closing), answer]
+            )
 
     def to_content(self, message: Json, at: int, is_current: bool, notes: Notes) -> None:
         """For a template with no key for it: reasoning since the last user turn goes inline, if that is shown."""

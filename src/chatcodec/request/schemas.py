@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from chatcodec.errors import LimitError
+from chatcodec.base.errors import LimitError
+from chatcodec.base.limits import Limits
+from chatcodec.base.records import Json
 from chatcodec.jinja.tojson import to_json
-from chatcodec.limits import Limits
-from chatcodec.pointers import pointed_at
+from chatcodec.learning.samples import tool
 from chatcodec.request.dialect import Notes
-from chatcodec.request.samples import tool
-from chatcodec.request.typed import Json, plain
+from chatcodec.request.typed import plain
+from chatcodec.schema.pointers import pointed_at
 
 _DEFINITIONS = ("$defs", "definitions")
 _UNIONS = ("anyOf", "oneOf", "allOf")

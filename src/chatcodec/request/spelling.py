@@ -6,9 +6,9 @@ from hashlib import blake2b
 from os import urandom
 from string import ascii_letters, digits
 
+from chatcodec.base.records import Json
 from chatcodec.jinja.spans import like
 from chatcodec.request.dialect import ABSENT, Dialect, Notes
-from chatcodec.request.typed import Json
 
 _ALPHANUMERIC = bytes(ord((ascii_letters + digits)[byte % 62]) for byte in range(256))
 _NAMED_ID = re.compile(r"functions\.(.+):\d+", re.DOTALL)

@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from chatcodec.base.records import Json
 from chatcodec.formats.records import Format
 from chatcodec.jinja import spans
+from chatcodec.learning.samples import call, calling, result, say
 from chatcodec.request import generic
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import REASONING_KEYS
-from chatcodec.request.samples import call, calling, result, say
 from chatcodec.request.spelling import as_parts
-from chatcodec.request.typed import Json
 
 LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t"}
-_GAP = spans.Own("\n\n")
+_GAP = spans.TemplateText("\n\n")
 
 
 def letter(message: Json) -> str:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Json
 from chatcodec.jinja.syntax import Survey
 from chatcodec.request.dialect import Dialect, Notes
-from chatcodec.request.typed import Json
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SWITCH_NAMES = ("enable_thinking", "thinking")

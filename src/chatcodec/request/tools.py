@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Json, Tool
 from chatcodec.jinja.tojson import to_json
-from chatcodec.records import Tool
 from chatcodec.request.dialect import Dialect, Notes
-from chatcodec.request.typed import Json
 
 _SCHEMA_KEYS = ("inputSchema", "input_schema")
 _MCP_KEYS = ("type", "title", "annotations", "outputSchema", "_meta", "meta", "icons", "execution", "cache_control")

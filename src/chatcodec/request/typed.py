@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import msgspec
 
-from chatcodec.errors import LimitError, RequestError
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.records import Json
 
-Json = dict[str, Any]
 Content = str | list[Json] | None
 _EXACT: tuple[tuple[Any, Any], ...] = (
     (str, str.__str__),

@@ -3,8 +3,8 @@
 request ──▶ Completion ──▶ Job ──▶ Engine ──▶ Outputs ──▶ Reply ──▶ chunks, or one message
 """
 
+from chatcodec.engines.embedded import Embedded
+from chatcodec.engines.upstream import Upstream
 from chatcodec.server.app import create_app
-from chatcodec.server.embedded import Embedded
-from chatcodec.server.upstream import Upstream
 
 __all__ = ["Embedded", "Upstream", "create_app"]

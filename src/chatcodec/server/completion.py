@@ -9,11 +9,12 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-from chatcodec import ChatTemplate
-from chatcodec.server.engine import Engine, Facts, Job
-from chatcodec.server.errors import ApiError, past_context
-from chatcodec.server.fields import read_fields
-from chatcodec.server.reply import Json, Reply
+from chatcodec.base.records import Json
+from chatcodec.engines.engine import Engine, Facts, Job
+from chatcodec.protocols.errors import ApiError, past_context
+from chatcodec.protocols.fields import read_fields
+from chatcodec.protocols.reply import Reply
+from chatcodec.template import ChatTemplate
 
 _WORKERS = ThreadPoolExecutor(4, "chatcodec-request")
 """Few, since they share one interpreter, and the tokenizer keeps a large cache for each thread."""
@@ -34,7 +35,7 @@ class Completion:
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
 
     @classmethod
-    async def begin(cls, template: ChatTemplate, engine: Engine[Any], model: str, body: bytes) -> "Completion":
+    async def begin(cls, template: ChatTemplate, engine: Engine[Any], model: str, body: bytes) -> Completion:
         """All that takes time in proportion to the request is done in a thread."""
         in_thread = partial(asyncio.get_running_loop().run_in_executor, _WORKERS)
         read = partial(cls, template, engine, model, body)
@@ -45,7 +46,7 @@ class Completion:
             raise
         return await in_thread(lambda: read()._prepared(facts))
 
-    def _prepared(self, facts: Facts) -> "Completion":
+    def _prepared(self, facts: Facts) -> Completion:
         prompt = self._tokenizer.encode_json(self._params.prompt_parts, facts.add_bos, bos=self._bos)
         self._prompt_tokens = prompt.count
         if not prompt.count:

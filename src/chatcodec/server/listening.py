@@ -5,7 +5,7 @@ import socket
 import uvicorn
 from starlette.types import ASGIApp
 
-from chatcodec import LoadError
+from chatcodec.base.errors import LoadError
 from chatcodec.server.access import is_loopback
 
 

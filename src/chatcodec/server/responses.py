@@ -12,8 +12,8 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from chatcodec.protocols.errors import ApiError, as_api_error
 from chatcodec.server.completion import Completion
-from chatcodec.server.errors import ApiError, as_api_error
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),

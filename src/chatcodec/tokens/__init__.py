@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from chatcodec.errors import LoadError
-from chatcodec.sources import folder
-from chatcodec.sources.hub import locate
-from chatcodec.sources.objects import inner_tokenizer, is_instance, is_llama
+from chatcodec.base.errors import LoadError
+from chatcodec.loading import folder
+from chatcodec.loading.hub import locate
+from chatcodec.loading.objects import inner_tokenizer, is_instance, is_llama
 from chatcodec.tokens.tokenizer import Tokenizer
 
 __all__ = ["Tokenizer", "as_tokenizer", "load_tokenizer"]

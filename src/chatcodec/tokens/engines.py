@@ -11,8 +11,9 @@ import fastokens  # type: ignore[import-untyped]
 import msgspec
 import tokenizers
 
-from chatcodec.errors import RequestError
-from chatcodec.tokens.pipeline import Json, Pipeline
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Json
+from chatcodec.tokens.pipeline import Pipeline
 from chatcodec.tokens.vocabulary import PlainEncoder
 
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")

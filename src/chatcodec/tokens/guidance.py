@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llguidance import LLTokenizer, TokenizerWrapper
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
 from chatcodec.tokens.vocabulary import PlainEncoder
 
 

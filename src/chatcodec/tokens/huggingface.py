@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
+from chatcodec.base.records import Json
 from chatcodec.tokens.engines import Engines
-from chatcodec.tokens.pipeline import Json, Pipeline, steps
+from chatcodec.tokens.pipeline import Pipeline, steps
 from chatcodec.tokens.vocabulary import Control, PlainEncoder, is_blank
 
 # Unicode's White_Space, which is what `lstrip` and `rstrip` tokens swallow. Python's own set is larger.

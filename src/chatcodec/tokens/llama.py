@@ -14,8 +14,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from chatcodec.errors import LoadError, RequestError
-from chatcodec.sources.gguf import check_vocabulary
+from chatcodec.base.errors import LoadError, RequestError
+from chatcodec.loading.gguf import check_vocabulary
 from chatcodec.tokens.vocabulary import NO_PREFIX, Control, PlainEncoder, is_blank
 
 _WHITESPACE = " \t\n\v\f\r"

@@ -5,9 +5,9 @@ from typing import Any
 
 import tokenizers
 
-from chatcodec.errors import LoadError
-from chatcodec.sources import folder, read_text
-from chatcodec.sources.gguf import is_gguf
+from chatcodec.base.errors import LoadError
+from chatcodec.loading import folder, read_text
+from chatcodec.loading.gguf import is_gguf
 from chatcodec.tokens.engines import added_token
 from chatcodec.tokens.huggingface import JsonVocabulary
 from chatcodec.tokens.llama import LlamaVocabulary, Overrides

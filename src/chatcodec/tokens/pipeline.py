@@ -1,12 +1,9 @@
 """The parts of a `tokenizers` JSON document that turn plain text into ids."""
 
-from typing import Any
-
 import msgspec
 
+from chatcodec.base.records import Json
 from chatcodec.tokens.vocabulary import AFTER_TOKEN, JOINED_LEFT, JOINED_RIGHT, NO_PREFIX
-
-Json = dict[str, Any]
 
 _SEQUENCE_KEYS = ("normalizers", "pretokenizers", "processors", "decoders")
 
@@ -18,7 +15,7 @@ class Pipeline(msgspec.Struct, frozen=True):
     normalizers: list[Json]
     pre_tokenizers: list[Json]
 
-    def at_edges(self, edges: int) -> "Pipeline":
+    def at_edges(self, edges: int) -> Pipeline:
         """The pipeline that does to a piece with these edges what this one does to it within a whole text."""
         normalizers = [step for step in self.normalizers if not (step["type"] == "Prepend" and edges & JOINED_LEFT)]
         return Pipeline(

@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
-from chatcodec.records import PromptPart
+from chatcodec.base.records import PromptPart
 from chatcodec.tokens.cache import TextCache
 from chatcodec.tokens.vocabulary import AFTER_TOKEN, JOINED_LEFT, JOINED_RIGHT, Control
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from chatcodec.errors import RequestError
-from chatcodec.records import PromptPart
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import PromptPart
 from chatcodec.tokens.cache import TextCache
 from chatcodec.tokens.splitting import Splitter, fit
 from chatcodec.tokens.vocabulary import (
@@ -167,7 +167,7 @@ class Tokenizer:
         try:
             if token >= 0:
                 return self._table[token]
-        except (IndexError, TypeError):
+        except IndexError, TypeError:
             pass
         raise RequestError(f"{token!r:.40} is not a token id of this tokenizer, whose ids are 0 to {self.size - 1}")
 
@@ -175,14 +175,14 @@ class Tokenizer:
         """The text that the ids add to a prompt, with control tokens and any leading space."""
         return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
 
-    def guidance(self, end_ids: frozenset[int]) -> "LLTokenizer":
+    def guidance(self, end_ids: frozenset[int]) -> LLTokenizer:
         """This vocabulary for llguidance. Every control token is special there, and `end_ids` end a grammar."""
         if not end_ids:
             raise RequestError("no token is known to end the output: give the template an eos_token")
         return self._guidance(end_ids)
 
     @cached_property
-    def _guidance(self) -> Callable[[frozenset[int]], "LLTokenizer"]:
+    def _guidance(self) -> Callable[[frozenset[int]], LLTokenizer]:
         from chatcodec.tokens.guidance import guidance_tokenizer
 
         table, controls, encode = self._table, list(self._controls_by_id), self.vocabulary.encoder(MID_TEXT)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from chatcodec.errors import ChatError, LimitError, LoadError, RequestError
+from chatcodec.base.errors import ChatError, LimitError, LoadError, RequestError
+from chatcodec.masks.samples import IGNORED, Sample, Sampler
+from chatcodec.masks.turns import Span
 from chatcodec.training.rows import COLUMNS, arrow_rows, read_row, unpad
-from chatcodec.training.samples import IGNORED, Sample, Sampler
-from chatcodec.training.turns import Span
 
 if TYPE_CHECKING:
     from chatcodec.template import ChatTemplate
@@ -33,7 +33,7 @@ class Tally:
     adaptations: Counter[str] = field(default_factory=Counter)
     """Each change, and the number of rows that it was made to."""
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         for name, value in vars(other).items():
             setattr(self, name, getattr(self, name) + value)
 
@@ -49,7 +49,7 @@ class Batch:
         rows = (dict(zip(_NAMES, (list(s.ids), list(s.mask()), s.labels()), strict=True)) for s in self.samples)
         return msgspec.json.Encoder().encode_lines(rows)
 
-    def to_buffers(self) -> "Buffers":
+    def to_buffers(self) -> Buffers:
         ids, ends = array("I"), array("I", [0])
         for sample in self.samples:
             ids.extend(sample.ids)
@@ -60,9 +60,9 @@ class Batch:
 class Buffers(NamedTuple):
     """A batch's samples end to end, which is the least to send from a worker."""
 
-    ids: "array[int]"
+    ids: array[int]
     mask: bytes
-    ends: "array[int]"
+    ends: array[int]
 
     def to_arrow(self) -> Any:
         import numpy
@@ -91,7 +91,7 @@ class BatchEncoder:
 
     def __init__(
         self,
-        template: "ChatTemplate",
+        template: ChatTemplate,
         tokenizer: Any = None,
         *,
         per_turn: bool = False,
@@ -178,7 +178,7 @@ def _column_rows(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
     names = [name for name in batch if name in COLUMNS] or list(batch)[:1]
     try:
         return [dict(zip(names, row, strict=True)) for row in zip(*(batch[name] for name in names), strict=True)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise RequestError(
             "a batch's columns must be lists of one length; with `datasets`, pass batched=True"
         ) from None

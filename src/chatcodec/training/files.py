@@ -20,9 +20,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chatcodec.errors import LoadError, RequestError
+from chatcodec.base.errors import LoadError, RequestError
+from chatcodec.loading.files import decode_text, unreadable
 from chatcodec.request.typed import decode_json
-from chatcodec.sources.files import decode_text, unreadable
 from chatcodec.training.batches import Batch, BatchEncoder, Tally, import_arrow
 from chatcodec.training.rows import COLUMNS, arrow_rows, unpad
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Json
 from chatcodec.request.exact import REASONING_KEYS
-from chatcodec.request.typed import Json, decode_json
+from chatcodec.request.typed import decode_json
 
 _CONVERSATIONS = ("messages", "conversations", "conversation")
 _FIELDS = ("tools", "functions", "documents", "chat_template_kwargs")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MOST_COUNTED = 2000
 
 
-def array(values: "Values", shape: Shape) -> Node:
+def array(values: Values, shape: Shape) -> Node:
     layout, said = values.layout, shape.said
     least, most = shape.count("Items")
     positions = _positions(shape)
@@ -67,7 +67,7 @@ def in_sequence(first: list[Node], other: Node, separator: Node, least: int, mos
     return graph(explore(0, step), labels)
 
 
-def _constants(values: "Values", subs: list[Sub]) -> list[Value] | None:
+def _constants(values: Values, subs: list[Sub]) -> list[Value] | None:
     """Each value that the subschemas admit, if they list them."""
     found: dict[object, Value] = {}
     for shape in values.expander.shapes(subs):
@@ -82,7 +82,7 @@ def _constants(values: "Values", subs: list[Sub]) -> list[Value] | None:
     return list(found.values())
 
 
-def _containing(values: "Values", shape: Shape, positions: list[list[Sub]]) -> Node | None:
+def _containing(values: Values, shape: Shape, positions: list[list[Sub]]) -> Node | None:
     """Counts the items, and those among them that fit `contains`. None, with a note, if there is too much to count."""
     layout, document = values.layout, values.document
     owner, *others = shape.said["contains"]

@@ -4,8 +4,8 @@ from functools import cached_property
 from typing import Any, Self
 from urllib.parse import unquote
 
-from chatcodec.errors import LimitError, RequestError
-from chatcodec.limits import Limits
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.limits import Limits
 
 from ..automata import METER
 from ..plans import TooLarge
@@ -78,7 +78,7 @@ class Document:
             for escaped in unquote(fragment).split("/")[1:]:
                 step = escaped.replace("~1", "/").replace("~0", "~")
                 schema, path = schema[step if isinstance(schema, dict) else int(step)], f"{path}.{step}"
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise RequestError(f"the `$ref` {reference[:200]!r} points at nothing in this schema", sub.path) from None
         if id(schema) in sub.via:
             raise RequestError(f"the `$ref` {reference[:200]!r} is a cycle that never reaches a value", sub.path)

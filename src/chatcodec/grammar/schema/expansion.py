@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from chatcodec.errors import LimitError
+from chatcodec.base.errors import LimitError
 
 from .document import Document
 from .keywords import Sub, keywords_of, kind_of, kinds_of
@@ -28,7 +28,7 @@ class _Branch(Struct):
     denials: list[Denial] = field(default_factory=list)
     seen: set[int] = field(default_factory=set)
 
-    def along(self, way: Way) -> "_Branch":
+    def along(self, way: Way) -> _Branch:
         old = self.shape
         shape = replace(old, kinds=old.kinds & way.kinds, said=dict(old.said), denied=dict(old.denied))
         for keyword, sub in way.denied:

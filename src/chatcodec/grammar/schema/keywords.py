@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
 
 NUMBERS = frozenset({"integer", "fraction"})
 STRING, ARRAY, OBJECT = frozenset({"string"}), frozenset({"array"}), frozenset({"object"})
@@ -30,11 +30,11 @@ class Sub(Struct, gc=False):
     lists: bool = True
     """False for a condition or a negation: the properties that it names do not close the object."""
 
-    def beside(self, schema: Any, step: str, *, lists: bool = True) -> "Sub":
+    def beside(self, schema: Any, step: str, *, lists: bool = True) -> Sub:
         """A subschema about the same value."""
         return Sub(schema, self.path + step, self.depth + 1, self.via, self.lists and lists)
 
-    def inside(self, schema: Any, step: str) -> "Sub":
+    def inside(self, schema: Any, step: str) -> Sub:
         """A subschema about a member or item."""
         return Sub(schema, self.path + step, self.depth + 1, (id(schema),))
 

@@ -25,7 +25,7 @@ Member = tuple[str, bool, Node]
 """A key, whether it is required, and the member as it is written."""
 
 
-def members(values: "Values", shape: Shape, layout: Layout) -> Node:
+def members(values: Values, shape: Shape, layout: Layout) -> Node:
     said, document = shape.said, values.document
     required = set(shape.required())
     for sub in said.get("required", ()):
@@ -92,7 +92,7 @@ def _applying(shape: Shape, name: str | None, patterns: list[Pattern]) -> list[S
     return subs
 
 
-def _patterns(values: "Values", shape: Shape) -> list[Pattern]:
+def _patterns(values: Values, shape: Shape) -> list[Pattern]:
     found = []
     for owner in shape.said["patternProperties"]:
         for pattern, schema in owner.schema["patternProperties"].items():
@@ -102,7 +102,7 @@ def _patterns(values: "Values", shape: Shape) -> list[Pattern]:
     return found
 
 
-def _keys(values: "Values", shape: Shape) -> Node:
+def _keys(values: Values, shape: Shape) -> Node:
     subs = [sub.inside(sub.schema["propertyNames"], ".propertyNames") for sub in shape.said["propertyNames"]]
     return values.value([*subs, Sub(_STRING, subs[0].path)]).strings
 
@@ -114,7 +114,7 @@ def _may_match(keys: Node, name: str) -> bool:
         return True
 
 
-def _extra(values: "Values", shape: Shape, layout: Layout, patterns: list[Pattern], keys: Node | None) -> Node:
+def _extra(values: Values, shape: Shape, layout: Layout, patterns: list[Pattern], keys: Node | None) -> Node:
     """A member that is not listed. Its key matches some set of the patterns, and that set decides its value."""
     document = values.document
     owner = next((subs[0] for subs in shape.said.values()), document.root)

@@ -6,7 +6,7 @@ admitted: numbers have a bounded count of digits, and an object that lists prope
 
 from collections.abc import Sequence
 
-from chatcodec.errors import RequestError
+from chatcodec.base.errors import RequestError
 
 from ..analysis import can_end, rules_that
 from ..notation import NOTHING, Layout, Value, united

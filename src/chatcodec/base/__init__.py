@@ -1,0 +1,1 @@
+"""Errors, limits, the bounded cache, and the records that pass between stages."""

@@ -1,0 +1,45 @@
+"""Shows templates, prompts and training samples. `reports` holds the facts, and `drawing` lays them out with rich.
+
+A terminal and a notebook get the same drawing. In neither can the text of a request or template be more than text.
+"""
+
+import io
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from chatcodec.display.drawing import Drawing
+from chatcodec.display.reports import Report, prompt_report, sample_report
+
+if TYPE_CHECKING:
+    from chatcodec.masks.samples import Encoded
+    from chatcodec.params import ChatParams
+    from chatcodec.tokens import Tokenizer
+
+# It sets no colour or background, so it takes the notebook's theme.
+_PAGE = (
+    '<pre style="white-space:pre-wrap;overflow-wrap:anywhere;max-height:45em;overflow-y:auto;'
+    "font:13px/1.5 ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace\">{code}</pre>"
+)
+
+
+def params_html(params: ChatParams, tokenizer: Tokenizer | None) -> str:
+    return html([prompt_report(params, tokenizer)])
+
+
+def encoded_html(encoded: Encoded, tokenizer: Tokenizer) -> str:
+    return html([sample_report(encoded, tokenizer)])
+
+
+def html(reports: Iterable[Report]) -> str:
+    """A fragment with inline styles, and no script or outside resource."""
+    console = Console(file=io.StringIO(), record=True, width=100, force_jupyter=False, color_system=None)
+    Drawing(console, bracketed=False).draw(reports)
+    return console.export_html(code_format=_PAGE, inline_styles=True)
+
+
+def show(reports: Iterable[Report]) -> None:
+    """Write to standard output. Where that has no colour, brackets take its place."""
+    console = Console(force_jupyter=False)
+    Drawing(console, bracketed=console.no_color or not console.color_system).draw(reports)

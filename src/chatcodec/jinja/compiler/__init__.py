@@ -1,0 +1,1 @@
+"""Writes a template's tree as the source of one Python function."""

@@ -1,0 +1,130 @@
+"""String operations that combine several texts. Each checks the result's size before making it, and keeps the spans."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, pairwise
+from string import Formatter
+from typing import Any
+
+from markupsafe import Markup
+
+from chatcodec.jinja import spans
+from chatcodec.jinja.runtime.run import SMALL, Run
+from chatcodec.jinja.spans import SpanText
+
+_PERCENT_FIELD = re.compile(r"%(?:\(([^()]*)\))?([^a-zA-Z%]*[hlL]?.?)", re.DOTALL)
+_NUMBER = re.compile(r"\d+")
+_PYTHON_FORMATTER = Formatter()
+
+
+def concat(run: Run, *values: Any) -> str:
+    """The `~` operator."""
+    pieces = [value if type(value) in spans.UNESCAPED else str(value) for value in values]
+    run.allow(sum(map(len, pieces)))
+    return spans.join(pieces)
+
+
+def join(run: Run, separator: str, items: Iterable[str]) -> str:
+    items = list(items)
+    run.allow(sum(map(len, items)) + len(separator) * len(items))
+    pieces = [separator] * (2 * len(items) - 1)
+    pieces[::2] = items
+    return spans.add([*pieces, separator[:0]]) if isinstance(separator, Markup) else spans.join(pieces)
+
+
+def replace(run: Run, text: str, old: str, new: str, count: int = -1) -> str:
+    """What replaces input is input, even if the template wrote it: else a request could steer a control token in."""
+    if type(text) is str and len(text) * (len(new) or 1) < SMALL:
+        return text.replace(old, new, count)
+    if isinstance(text, Markup):
+        return spans.safe(replace(run, str(text), old, str(spans.escaped(new)), count))
+    run.allow(len(text) + (text.count(old) * len(new) if len(new) > len(old) else 0))
+    result = str.replace(text, old, new, count)
+    if not isinstance(text, SpanText) or (type(text) is not spans.Mixed and type(new) is spans.TemplateText):
+        return spans.like(text, result)
+    matches = islice(re.finditer(re.escape(old), text), None if count < 0 else count)
+    pieces = spans.cut(text, pairwise([0, *(edge for match in matches for edge in match.span()), len(text)]))
+    for at in range(1, len(pieces), 2):
+        inputs = [leaf for leaf in spans.leaves(pieces[at]) if type(leaf) is not spans.TemplateText]
+        pieces[at] = _standing_for(inputs[0], new) if inputs else str(new)
+    return spans.join(pieces)
+
+
+def _standing_for(replaced: str, new: str) -> str:
+    """Input in `new` stays whose it is, as the replaced text may be a trusted message's."""
+    leaves = spans.leaves(new)
+    return spans.join(
+        [spans.like(replaced, str.__str__(leaf)) if type(leaf) is spans.TemplateText else leaf for leaf in leaves]
+    )
+
+
+def padded(run: Run, text: str, name: str, args: Sequence[Any]) -> str:
+    """`center`, `ljust`, `rjust` or `zfill`. The padding counts as input."""
+    run.allow(max(args[0], len(text)))
+    result: str = getattr(text, name)(*args)
+    start = {"ljust": 0, "center": result.find(text)}.get(name, len(result) - len(text))
+    if not isinstance(text, SpanText) or not result.startswith(text, start):
+        return result
+    return spans.join([result[:start], text, result[start + len(text) :]])
+
+
+def indent(run: Run, text: str, width: int | str = 4, first: bool = False, blank: bool = False) -> str:
+    if not isinstance(width, str):
+        run.allow(width)
+    margin, newline = width if isinstance(width, str) else " " * width, "\n"
+    if isinstance(text, SpanText):
+        margin, newline = margin if isinstance(width, str) else spans.TemplateText(margin), spans.TemplateText(newline)
+    source = str(text + newline)
+    lines = spans.locate(source, source.splitlines()) if isinstance(source, SpanText) else source.splitlines()
+    run.allow(len(source) + len(lines) * len(margin))
+    pieces = [margin, lines[0]] if first else [lines[0]]
+    for line in lines[1:]:
+        pieces += (newline, margin, line) if line or blank else (newline,)
+    if type(text) is str:
+        return "".join(pieces)
+    return spans.safe(spans.join(pieces)) if isinstance(text, Markup) else spans.join(pieces)
+
+
+def percent(run: Run, layout: str, values: Any) -> str:
+    """printf-style formatting."""
+    if layout == "%s" and type(values) is tuple and len(values) == 1 and not isinstance(layout, Markup):
+        return run.made(str(values[0]))  # How templates spell `|string`.
+    fields = list(_PERCENT_FIELD.finditer(layout))
+    positional = list(values) if isinstance(values, tuple) else [values]
+    widths = [int(digits) for field in fields for digits in _NUMBER.findall(field[2])]
+    if any("*" in field[2] for field in fields):
+        widths += [abs(value) for value in positional if isinstance(value, int)]
+    run.allow(sum(widths) + (len(fields) * len(str(values)) if isinstance(values, dict) else 0))
+    run.weigh(values)
+    result: str = (Markup(layout) if isinstance(layout, Markup) else str.__str__(layout)) % values
+    if not isinstance(layout, SpanText):
+        return run.made(result)
+    edges = [0, *(edge for field in fields for edge in field.span()), len(layout)]
+    literals = spans.cut(layout, zip(edges[::2], edges[1::2], strict=True))
+    pieces = [literals[0]]
+    for field, literal in zip(fields, literals[1:], strict=True):
+        if field[1] is None:
+            count = field[2].count("*") + (field[2] != "%")
+            used, positional = tuple(positional[:count]), positional[count:]
+        else:
+            used = (values[field[1]],)
+        pieces += (str(used[0]) if field[2] == "s" else f"%{field[2]}" % used, literal)
+    return run.made(spans.join(pieces))
+
+
+def braces(run: Run, layout: str, field: Callable[[str], Any]) -> str:
+    """`str.format`, where `field` looks a field's name up inside the sandbox."""
+    parsed = list(_PYTHON_FORMATTER.parse(layout))
+    pieces, size = [], 0
+    for literal, (_, name, spec, conversion) in zip(spans.locate(layout, [p[0] for p in parsed]), parsed, strict=True):
+        pieces.append(literal)
+        if name is not None:
+            value = _PYTHON_FORMATTER.convert_field(field(name), conversion)
+            spec = braces(run, spec, field) if spec else ""
+            run.allow(sum(map(int, _NUMBER.findall(spec))))
+            text = value if isinstance(value, str) and not spec else format(value, spec)
+            pieces.append(spans.escaped(text) if isinstance(layout, Markup) else text)
+            size += len(text)
+            run.check_size(size)
+    result = run.made(spans.join(pieces))
+    return spans.safe(result) if isinstance(layout, Markup) else result

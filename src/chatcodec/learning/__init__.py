@@ -1,0 +1,1 @@
+"""All that is found out about a template by rendering marked messages with it."""

@@ -1,0 +1,91 @@
+"""Learns a template's Format by rendering probes, and verifies it by parsing new turns back.
+
+Nothing here knows a marker's words. Calls that do not verify are never used: `Format.unlearned` says why.
+"""
+
+import json
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from chatcodec.base.errors import LoadError, ParseError, TemplateRaised
+from chatcodec.base.records import Tool
+from chatcodec.formats.opening import Opening
+from chatcodec.formats.records import GENERIC_CALLS, Calls, Format, Origins
+from chatcodec.learning.call_syntax import CallLearner
+from chatcodec.learning.layout import Layout
+from chatcodec.learning.overriding import apply_overrides
+from chatcodec.learning.probes import Call, Prober, Probes, schema_of
+from chatcodec.parsing import Stream, parse
+
+_NOTE: Call = ("save_note", {"text": "Two words, é", "count": 12, "pinned": True, "zip": "90210"})
+_PLAN: Call = ("plan-trip", {"stops": ["Oslo", "7"], "limits": {"cost": -2.5, "mode": "rail"}})
+_IDLE: Call = ("list_jobs", {})
+
+
+def learn(prober: Prober) -> Format:
+    """The template's Format, with the overrides that suit it. Only a LimitError of a render is raised."""
+    probes = Probes(prober)
+    layout = Layout(probes)
+    learner = CallLearner(probes, layout)
+    calls, unlearned = None, None
+    if learner.shown:
+        calls, unlearned = _verified(learner, probes, layout)
+    elif learner.refused and "tool_calls" in probes.source and probes.error:
+        # A template that refuses calls on purpose, and lists no tools, simply has none.
+        is_toolless = isinstance(probes.error, TemplateRaised) and not probes.lists_tools()
+        unlearned = None if is_toolless else f"the template fails on a turn with a call ({probes.error})"
+    format = apply_overrides(replace(_format(layout, calls), unlearned=unlearned), probes.source)
+    if format.calls is None and format.unlearned is None:
+        return replace(format, calls=GENERIC_CALLS, origins=replace(format.origins, calls="generic"))
+    return format
+
+
+def _format(layout: Layout, calls: Calls | None) -> Format:
+    origins = Origins(
+        reasoning="" if layout.reasoning is None else "guessed" if layout.guessed else "learned",
+        content="learned",
+        calls="learned" if calls else "",
+        stops="learned",
+    )
+    return Format(
+        header=layout.header,
+        reasoning=layout.reasoning,
+        content=layout.content,
+        calls=calls,
+        stops=tuple(dict.fromkeys(layout.stops)),
+        before_stop=layout.before_stop,
+        origins=origins,
+    )
+
+
+def _verified(learner: CallLearner, probes: Probes, layout: Layout) -> tuple[Calls | None, str | None]:
+    faults = []
+    for calls in learner.candidates():
+        format = _format(layout, calls)
+        turns = [[_NOTE], [_PLAN], [_IDLE]] if calls.separator is None else [[_NOTE], [_IDLE, _PLAN]]
+        rendered = ((turn, probes.turn(calls=turn)) for turn in turns)
+        fault = next(filter(None, (_fault(format, turn, layout.body(text)) for turn, text in rendered if text)), None)
+        if fault is None:
+            return calls, None
+        faults.append(fault)
+    return None, faults[0] if faults else "its calls are written in no syntax that a Format can describe"
+
+
+def _fault(format: Format, turn: list[Call], text: str) -> str | None:
+    """Why this text does not parse back to its calls, if it does not."""
+    tools = {name: Tool(name, schema_of(arguments)) for name, arguments in turn}
+    try:
+        stream = Stream(format, Opening(), tools, new_id=lambda name, _: name, vocabulary=_no_vocabulary)
+        message = parse(stream, text)
+    except LoadError:
+        return f"no Format can describe a call such as {text[:200]!r}"
+    except ParseError as error:
+        message = error.message
+    functions = [call["function"] for call in message["tool_calls"] or ()]
+    parsed: list[Any] = [(function["name"], json.loads(function["arguments"])) for function in functions]
+    return None if parsed == turn else f"a call that it writes does not parse back: {text[:200]!r}"
+
+
+def _no_vocabulary() -> NoReturn:
+    raise AssertionError("probes are text")

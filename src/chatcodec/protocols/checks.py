@@ -1,0 +1,126 @@
+"""Holds output to what the request demanded, since an engine that cannot load a grammar may go on without it."""
+
+import re
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import jsonschema_rs
+import msgspec
+
+from chatcodec.base.errors import RequestError
+from chatcodec.grammar.schema.keywords import Sub, kinds_of
+from chatcodec.params import ChatParams
+from chatcodec.protocols.errors import ApiError
+
+# Many schemas use an older draft's keywords and do not say so.
+_DRAFTS = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)
+_NOTES = ("title", "description", "default", "examples", "$comment")
+_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+_DATA = ("const", "enum", "dependentRequired")
+_REGEX_PIECE = re.compile(r"\\[dDsSwW]-|\\.|\(\?P<", re.DOTALL)
+_RESPELLED = {r"\A": "^", r"\Z": "$", "(?P<": "(?<"}
+
+
+class Checks:
+    """Calls are checked if they are forced or their tool is strict, and an answer if it has a `response_format`."""
+
+    def __init__(self, params: ChatParams) -> None:
+        demand = params.demand
+        self._is_forced = demand.tool_choice == "required"
+        self._is_single = not demand.parallel or demand.tool_name is not None
+        self._tools = {
+            tool.name: _validator(tool.parameters, f"tools[{at}].function.parameters")
+            for at, tool in enumerate(params.tools.values())
+            if (self._is_forced or tool.strict) and demand.tool_name in (None, tool.name)
+        }
+        self._answer = None if demand.schema is None else _validator(demand.schema, "response_format")
+        self._prefill = params._opening().answer if self._answer else ""
+
+    def call(self, call: dict[str, Any]) -> None:
+        """Check a whole call, before any client can run it."""
+        name = call["function"]["name"]
+        if self._is_single and call["index"]:
+            _fail("it has a second call, where one was asked for")
+        if name in self._tools:
+            _validate(self._tools[name], call["function"]["arguments"], f"its call of {name!r}")
+        elif self._is_forced:
+            _fail(f"it calls {name!r:.100}, which the request does not allow")
+
+    def turn(self, content: str, has_calls: bool, broken: list[dict[str, str]]) -> None:
+        """Check a turn that was not cut short."""
+        if broken and (self._is_forced or self._answer):
+            _fail(f"it has a broken call ({broken[0]['error']:.200})")
+        if self._is_forced and not has_calls:
+            _fail("it has no call")
+        if self._answer and not has_calls:
+            _validate(self._answer, self._prefill + content, "its answer")
+
+
+def _validator(schema: Any, path: str) -> Any:
+    schema, faults = _standard(schema, path), []
+    for draft in _DRAFTS:
+        try:
+            return draft(schema, retriever=_fetch_nothing, validate_formats=False)
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            faults.append(str(error).partition("\n")[0])
+    raise RequestError(f"is not a JSON Schema that output can be checked against: {faults[0]:.300}", path)
+
+
+def _standard(schema: Any, path: str) -> Any:
+    """The schema without the slips that a grammar or the parser forgives, such as Python's type names and regexes."""
+    if isinstance(schema, list):
+        return [_standard(each, path) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    standard: dict[str, Any] = {}
+    for key, value in schema.items():
+        if key in _NOTES or (value is None and key != "const") or (key == "required" and isinstance(value, bool)):
+            continue
+        if key == "type":
+            with suppress(RequestError, AttributeError, TypeError):  # What is no type is for the validator to judge.
+                value = ["number" if kind == "fraction" else kind for kind in sorted(kinds_of(Sub(schema, path)))]
+                value += ["null"] * (schema.get("nullable") is True and "null" not in value)
+        elif key == "pattern" and isinstance(value, str):
+            value = _standard_regex(value)
+        elif key == "required" and isinstance(value, list):
+            value = list({repr(name): name for name in value}.values())
+        elif key in _MAPS and isinstance(value, dict):
+            spell = _standard_regex if key == "patternProperties" else str
+            value = {spell(name): _standard(each, path) for name, each in value.items()}
+        elif key not in _DATA:
+            value = _standard(value, path)
+        standard[key] = value
+    return standard
+
+
+def _standard_regex(pattern: str) -> str:
+    """The validator takes only strict ECMAScript, which has no `[\\w-.]`, `\\_` or `\\Z`."""
+
+    def respell(match: re.Match[str]) -> str:
+        piece = match[0]
+        if piece in _RESPELLED:
+            return _RESPELLED[piece]
+        if len(piece) == 3:
+            return rf"{piece[:2]}\x2d"
+        if piece[1].isascii():
+            return piece if piece[1].isalnum() else rf"\x{ord(piece[1]):02x}"
+        return piece[1]
+
+    return _REGEX_PIECE.sub(respell, pattern)
+
+
+def _fetch_nothing(uri: str) -> NoReturn:
+    raise LookupError("a `$ref` must point inside its own schema")
+
+
+def _validate(validator: Any, text: str, what: str) -> None:
+    try:
+        validator.validate(msgspec.json.decode(text))
+    except jsonschema_rs.ValidationError as error:
+        _fail(f"{what} does not fit the schema at /{'/'.join(map(str, error.instance_path))} ({error.message:.200})")
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        _fail(f"{what} is not valid JSON ({error})")
+
+
+def _fail(reason: str) -> NoReturn:
+    raise ApiError(502, f"the model's output is invalid: {reason}", code="invalid_output") from None

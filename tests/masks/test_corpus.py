@@ -1,0 +1,67 @@
+"""Masks and rollouts on real templates, against their definition: what a render of each turn adds to its prompt."""
+
+import pytest
+
+import corpus
+from chatcodec.masks.samples import Sampler
+from conversations import STEPS, TOOLS, completion, raw_tokenizer, say, tokenizer_for, trained
+
+START = [say("system", "Rules."), say("user", "Ask1")]
+MESSAGES = [*START, *(message for step in STEPS for message in step)][:-1]
+TURNS = [at for at, message in enumerate(MESSAGES) if message["role"] == "assistant"]
+
+
+@pytest.mark.parametrize("slug", corpus.SLUGS)
+def test_masks(slug):
+    template = corpus.template(slug)
+    tokenizer = tokenizer_for(template)
+    encoded = template.encode(MESSAGES, TOOLS, tokenizer)
+    turns, whole = trained(encoded), tokenizer.decode(encoded.input_ids)
+    assert [at for at, _ in turns] == TURNS
+    samples = template.encode_turns(MESSAGES, TOOLS, tokenizer)
+    assert len(samples) == 1 or not template.capabilities.prefix_stable
+    for (at, text), word in zip(turns, ("Qa", "Qb", "Ans1", "Qc", "Ans2"), strict=True):
+        assert word in text and "Ask" not in text and not any(f"Res{number}" in text for number in "123")
+        params = template.apply(MESSAGES[:at], tools=TOOLS)
+        if whole.startswith(params.prompt):
+            assert tokenizer.decode(encoded.input_ids[: encoded.message_indices.index(at)]) == params.prompt
+        sample = next(sample for sample in samples if at in dict(trained(sample)))
+        assert sample.input_ids[: sample.message_indices.index(at)] == params.tokenize_prompt(tokenizer)
+
+    sampler, fields = Sampler(template, tokenizer), {"messages": MESSAGES, "tools": TOOLS}
+    for _ in range(3):  # The third goes by a plan.
+        quick = sampler.encoded(sampler.quick(fields))
+        assert (quick.labels, quick.input_ids) == (encoded.labels, encoded.input_ids)
+        assert quick.adaptations == encoded.adaptations
+
+
+@pytest.mark.parametrize("slug", corpus.TOOL_SLUGS)
+def test_rollouts(slug):
+    template, messages = corpus.template(slug), list(START)
+    tokenizer, params = tokenizer_for(template), template.apply(messages, tools=TOOLS)
+    for turn, reply in STEPS:
+        sampled = completion(template, tokenizer, messages, turn)
+        kept = params.tokenize_prompt(tokenizer) + sampled
+        params = params.extend(sampled, [reply])
+        messages += [turn, reply]
+        ids, fresh = params.tokenize_prompt(), template.apply(messages, tools=TOOLS)
+        assert ids[: len(kept)] == kept
+        assert tokenizer.decode(ids).rpartition(reply["content"])[1:] == fresh.prompt.rpartition(reply["content"])[1:]
+        assert ids == fresh.tokenize_prompt(tokenizer) or not template.capabilities.prefix_stable
+
+
+@pytest.mark.parametrize("slug", [slug for slug in corpus.SLUGS if "endgeneration" in corpus.source(slug)])
+def test_agreement_with_generation_tags(slug):
+    """Their blocks may also hold the header, the prefill and whitespace after the stop."""
+    from transformers import PreTrainedTokenizerFast
+
+    template, messages = corpus.template(slug), [START[1], *STEPS[2], STEPS[4][0]]
+    raw = raw_tokenizer(tokenizer_for(template).controls)
+    theirs = PreTrainedTokenizerFast(tokenizer_object=raw, chat_template=corpus.source(slug), **template.special_tokens)
+    expected = theirs.apply_chat_template(messages, return_dict=True, return_assistant_tokens_mask=True)
+    encoded = template.encode(messages, tokenizer=theirs)
+    assert encoded.input_ids == expected["input_ids"]
+    tokens = list(zip(encoded.input_ids, encoded.assistant_mask, expected["assistant_masks"], strict=True))
+    assert all(other for _, on, other in tokens if on)
+    extra = encoded.tokenizer.decode(token for token, on, other in tokens if other and not on)
+    assert "".join(extra.split()) in ("", "".join(template.apply(messages[:1]).generation_prompt.split()) * 2)

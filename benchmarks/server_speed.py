@@ -25,8 +25,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import serving
 import upstreams
 from chatcodec import ChatTemplate
-from chatcodec.engines.apis import PROTOCOLS
 from chatcodec.engines.engine import Facts, Job
+from chatcodec.engines.upstream import APIS
 
 TESTS = Path(serving.__file__).parent
 STEPS = 30
@@ -114,7 +114,7 @@ async def first_token(session, url, body):
 
 async def latency(session, server, engine_url, options):
     template, rng = ChatTemplate.load(options.model, template=options.template.read_text()), random.Random(0)
-    protocol, url = PROTOCOLS[options.engine](template.tokenizer), f"{server.url}/chat/completions"
+    protocol, url = APIS[options.engine](template.tokenizer), f"{server.url}/chat/completions"
     added, direct = [], []
     for _ in range(options.turns):
         request = {"messages": conversation(rng), "tools": TOOLS, "stream": True, "max_tokens": 100}

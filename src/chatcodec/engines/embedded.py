@@ -13,7 +13,7 @@ import msgspec
 
 from chatcodec.base.errors import LoadError
 from chatcodec.engines.engine import Facts, Job, Output
-from chatcodec.protocols.errors import ApiError
+from chatcodec.engines.errors import ApiError
 
 _RANDOM_SEED = 0xFFFFFFFF
 _DEFAULT_CONTEXT = 8192
@@ -106,13 +106,10 @@ class Embedded:
             next(llama.generate(prompt[:end], temp=0))
         llama.set_seed(sampling.pop("seed", _RANDOM_SEED))
         bias = sampling.pop("logit_bias", None)
-        processors = [
-            *([partial(_add_bias, bias)] if bias else ()),
-            *([partial(_constrain, sampler)] if sampler else ()),
-        ]
+        processors = [partial(_steer, bias, sampler)] if bias or sampler else None
         names = {"temperature": "temp", "repetition_penalty": "repeat_penalty"}
         options = {names.get(key, key): value for key, value in sampling.items()}
-        for total, token in enumerate(llama.generate(prompt, logits_processor=processors or None, **options), 1):
+        for total, token in enumerate(llama.generate(prompt, logits_processor=processors, **options), 1):
             if sampler and sampler.error:
                 raise sampler.error
             emit(Output([token], total, total == job.max_tokens))
@@ -120,13 +117,11 @@ class Embedded:
                 return
 
 
-def _constrain(sampler: Any, ids: Any, scores: Any) -> Any:
+def _steer(bias: dict[int, float] | None, sampler: Any, ids: Any, scores: Any) -> Any:
     """The sampler masks in place and keeps its fault, of which llama-cpp-python would only print a traceback."""
-    with suppress(Exception):
-        sampler(ids, scores)
-    return scores
-
-
-def _add_bias(bias: dict[int, float], ids: Any, scores: Any) -> Any:
-    scores[list(bias)] += list(bias.values())
+    if bias:
+        scores[list(bias)] += list(bias.values())
+    if sampler:
+        with suppress(Exception):
+            sampler(ids, scores)
     return scores

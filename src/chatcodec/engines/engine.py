@@ -1,17 +1,15 @@
 """What the server needs of an engine, whether that runs in this process or behind a URL."""
 
 from collections.abc import AsyncGenerator
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, Protocol
 
 from msgspec import Meta, Struct
 
 from chatcodec.params import ChatParams
 from chatcodec.tokens.tokenizer import JsonIds
 
-Work = TypeVar("Work")
-
-_Penalty = Annotated[float, Meta(ge=-2, le=2)]
-_TokenId = Annotated[int, Meta(ge=0)]
+type _Penalty = Annotated[float, Meta(ge=-2, le=2)]
+type _TokenId = Annotated[int, Meta(ge=0)]
 
 
 class Sampling(Struct, frozen=True, omit_defaults=True):
@@ -59,7 +57,7 @@ class Output(Struct, frozen=True):
     """The generation has run out of tokens."""
 
 
-class Engine(Protocol[Work]):
+class Engine[Work](Protocol):
     """Its faults are ApiErrors."""
 
     async def facts(self, refresh: bool = False) -> Facts:

@@ -17,11 +17,13 @@ import msgspec
 
 from chatcodec.base.errors import LoadError
 from chatcodec.base.records import Json
-from chatcodec.engines.apis import PROTOCOLS, Failed, message_of
+from chatcodec.engines import llama_server, sglang, vllm
 from chatcodec.engines.engine import Facts, Job, Output
-from chatcodec.protocols.errors import ApiError, past_context
+from chatcodec.engines.errors import ApiError, past_context
+from chatcodec.engines.http_api import HttpApi, UpstreamFault, message_of
 from chatcodec.tokens import Tokenizer
 
+APIS: dict[str, type[HttpApi]] = {"llama.cpp": llama_server.LlamaServer, "vllm": vllm.Vllm, "sglang": sglang.Sglang}
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 2
 """Engines drop an idle connection after five seconds, and a request must not meet one that is closing."""
@@ -33,7 +35,7 @@ _PAST_CONTEXT = re.compile(r"context (size|length)|maximum (model|allowed) lengt
 
 
 class Upstream:
-    """`kind` is a key of `PROTOCOLS`. `timeout` is the longest silence, in seconds, before a request is given up."""
+    """`kind` is a key of `APIS`. `timeout` is the longest silence, in seconds, before a request is given up."""
 
     def __init__(
         self,
@@ -46,10 +48,10 @@ class Upstream:
         context: int | None = None,
         timeout: float = 600,
     ) -> None:
-        if kind not in PROTOCOLS:
-            raise LoadError(f"--upstream needs --engine, with one of {', '.join(PROTOCOLS)}")
+        if kind not in APIS:
+            raise LoadError(f"--upstream needs --engine, with one of {', '.join(APIS)}")
         self._root, self._headers, self._secrets = _address(url, key)
-        self._protocol = PROTOCOLS[kind]
+        self._api = APIS[kind]
         self._tokenizer = tokenizer
         self._given = (context, model)
         self._timeout = timeout
@@ -60,24 +62,24 @@ class Upstream:
         if refresh or not self._facts:
             with self._translated():
                 async with asyncio.timeout(_CONNECT_SECONDS):
-                    self._facts = await self._protocol.discover(self._ask, self._tokenizer, *self._given)
+                    self._facts = await self._api.discover(self._ask, self._tokenizer, *self._given)
         return self._facts
 
     def prepare(self, job: Job) -> bytes:
-        return msgspec.json.encode(self._protocol(self._tokenizer).body(job))
+        return msgspec.json.encode(self._api(self._tokenizer).body(job))
 
     async def generate(self, work: bytes) -> AsyncGenerator[Output]:
-        protocol = self._protocol(self._tokenizer)
+        api = self._api(self._tokenizer)
         with self._translated():
-            async with self._open(protocol.path, work) as response, aclosing(_events(response)) as events:
+            async with self._open(api.path, work) as response, aclosing(_events(response)) as events:
                 async for data in events:
-                    output = protocol.read(data)
-                    if protocol.is_finished:
+                    output = api.read(data)
+                    if api.is_finished:
                         break
                     yield output
                 else:
-                    raise Failed("its stream ended before the generation did")
-                if protocol.reuses_connections and not response.content.is_eof():
+                    raise UpstreamFault("its stream ended before the generation did")
+                if api.reuses_connections and not response.content.is_eof():
                     with suppress(TimeoutError, aiohttp.ClientError):
                         await asyncio.wait_for(response.content.wait_eof(), _CLOSING_SECONDS)
         yield output
@@ -96,19 +98,17 @@ class Upstream:
         method = "GET" if body is None else "POST"
         async with session.request(method, self._root + path, data=body, allow_redirects=False) as response:
             if response.status in (401, 403):
-                raise Failed("it refuses the server's credentials; see --upstream-key")
+                raise UpstreamFault("it refuses the server's credentials; see --upstream-key")
             if response.status != 200:
                 text = (await response.content.read(_ERROR_BYTES)).decode(errors="replace")
                 with suppress(msgspec.DecodeError, RecursionError):
                     text = message_of(msgspec.json.decode(text))
-                raise Failed(f"status {response.status}: {text}")
+                raise UpstreamFault(f"status {response.status}: {text}")
             yield response
 
     def _connect(self) -> aiohttp.ClientSession:
         """A session belongs to the event loop that is running. Its pool has no limit, since the engine has its own."""
-        reuse: Json = (
-            {"keepalive_timeout": _IDLE_SECONDS} if self._protocol.reuses_connections else {"force_close": True}
-        )
+        reuse: Json = {"keepalive_timeout": _IDLE_SECONDS} if self._api.reuses_connections else {"force_close": True}
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, **reuse),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=self._timeout),
@@ -122,14 +122,14 @@ class Upstream:
         """After any fault the facts are asked for again, since the engine may have come back with other settings."""
         try:
             yield
-        except (Failed, aiohttp.ClientError, OSError, msgspec.DecodeError, LookupError, TypeError, ValueError) as fault:
+        except (UpstreamFault, aiohttp.ClientError, OSError, LookupError, TypeError, ValueError) as fault:
             self._facts = None
             raise self._error(fault) from None
 
     def _error(self, fault: Exception) -> ApiError:
         if isinstance(fault, TimeoutError):
             return ApiError(504, "the upstream did not answer in time", code="upstream_timeout")
-        if isinstance(fault, Failed):
+        if isinstance(fault, UpstreamFault):
             reason = self._secrets.sub("***", str(fault))[:500]
             if _PAST_CONTEXT.search(reason):
                 return past_context(f"the prompt is past the upstream's context: {reason}")
@@ -174,4 +174,4 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
                 yield data
         partial += piece[start:]
         if len(partial) > _EVENT_BYTES:
-            raise Failed("an event in its stream has no end")
+            raise UpstreamFault("an event in its stream has no end")

@@ -8,9 +8,9 @@ import jsonschema_rs
 import msgspec
 
 from chatcodec.base.errors import RequestError
+from chatcodec.engines import ApiError
 from chatcodec.grammar.schema.keywords import Sub, kinds_of
 from chatcodec.params import ChatParams
-from chatcodec.protocols.errors import ApiError
 
 # Many schemas use an older draft's keywords and do not say so.
 _DRAFTS = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)

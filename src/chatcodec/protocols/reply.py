@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
-from chatcodec.engines.engine import Output
+from chatcodec.engines import ApiError, Output
 from chatcodec.params import ChatParams
 from chatcodec.protocols.checks import Checks
-from chatcodec.protocols.errors import ApiError
 from chatcodec.protocols.stops import Stops
 
 

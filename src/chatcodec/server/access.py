@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from chatcodec.protocols.errors import ApiError
+from chatcodec.engines import ApiError
 
 
 def is_loopback(host: str) -> bool:

@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from chatcodec.engines.engine import Engine
-from chatcodec.protocols.errors import ApiError, as_api_error
+from chatcodec.engines import ApiError, Engine
+from chatcodec.protocols.errors import as_api_error
 from chatcodec.server.access import check_caller, check_json
 from chatcodec.server.completion import Completion
 from chatcodec.server.responses import CompletionResponse, error_response, json_response

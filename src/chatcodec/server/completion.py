@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 
 from chatcodec.base.records import Json
-from chatcodec.engines.engine import Engine, Facts, Job
-from chatcodec.protocols.errors import ApiError, past_context
+from chatcodec.engines import ApiError, Engine, Facts, Job, past_context
 from chatcodec.protocols.fields import read_fields
 from chatcodec.protocols.reply import Reply
 from chatcodec.template import ChatTemplate

@@ -12,7 +12,8 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from chatcodec.protocols.errors import ApiError, as_api_error
+from chatcodec.engines import ApiError
+from chatcodec.protocols.errors import as_api_error
 from chatcodec.server.completion import Completion
 
 _STREAM_HEADERS = [

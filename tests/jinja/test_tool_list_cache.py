@@ -1,10 +1,13 @@
 """A loop over the tools may be replayed, but never when it could write something else."""
 
+import json
+from collections import OrderedDict
 from datetime import datetime
 
 import pytest
 
 from chatcodec import ChatTemplate
+from chatcodec.jinja import data_key
 
 LOOP = "{%% for t in tools %%}{{ t.function.name }}%s{%% endfor %%}"
 SOURCES = [
@@ -53,3 +56,20 @@ def test_tools_that_the_caller_changes_afterwards():
     tools[0]["function"]["name"] = "g"
     assert template.render([{}], tools) == "g"
     assert template.render([{}], [{"function": {"name": "f"}}]) == "f"
+
+
+def test_keys_differ_where_a_template_could_tell():
+    values = [[1], (1,), [1.0], [True], ["1"], [0.0], [-0.0], {"a": 1, "b": 1}, {"b": 1, "a": 1}, [10**30], ["\ud800"]]
+    assert len(set(map(data_key, values)) - {None}) == len(values)
+
+
+def test_equal_data_has_one_key():
+    shared = {"type": "string"}
+    assert data_key([shared, shared]) == data_key([{"type": "string"}, json.loads('{"type": "string"}')])
+
+
+def test_objects_and_circles_have_no_key():
+    circle = []
+    circle.append(circle)
+    for value in (circle, [len], [OrderedDict()], [type("Text", (str,), {})("a")], [memoryview(b"a")]):
+        assert data_key(value) is None

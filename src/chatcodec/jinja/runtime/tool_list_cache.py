@@ -5,8 +5,10 @@ scalars and macros of the same kind, the loop can do nothing but write the same 
 """
 
 from collections.abc import Callable
+from io import BytesIO
+from pickle import Pickler
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from jinja2.runtime import Undefined
 
@@ -21,6 +23,27 @@ _SCALARS = frozenset({str, spans.TemplateText, bool, int, type(None)})
 _MOST_LOOPS = 8
 _LONGEST_SCALAR = 1000
 _CHARS_PER_BYTE = 8
+
+
+class _BuiltinsOnly(Pickler):
+    def reducer_override(self, obj: Any) -> NoReturn:
+        """Pickle asks this about every object that is not exactly of a built-in type."""
+        raise TypeError
+
+
+def data_key(value: Any) -> bytes | None:
+    """A cache key for data of Python's built-in types, such as tools. None if it holds any other object, or itself.
+
+    Values have the same key only if no template can tell them apart: `[1]`, `(1,)`, `[1.0]` and `[True]` all differ,
+    and so do dicts in another order. JSON and msgpack would confuse the first two, and `==` the last three.
+    """
+    pickler = _BuiltinsOnly(key := BytesIO())
+    pickler.fast = True  # No memo, so the key does not depend on which equal parts are one object.
+    try:
+        pickler.dump(value)
+    except TypeError, ValueError, RecursionError:
+        return None
+    return key.getvalue()
 
 
 class ToolListCache:

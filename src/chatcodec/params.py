@@ -192,11 +192,13 @@ class ChatParams:
         return ChatParams(self._template, rendered, ids, resolved)
 
     def _repr_html_(self) -> str:
-        from chatcodec.display import params_html
+        from chatcodec.display import html
+        from chatcodec.display.reports import prompt_report
 
         with suppress(LoadError):
             self._tokenizer = self._resolve(None)
-        return params_html(self, self._tokenizer)
+        tokens = (self.tokenize_prompt(), self._tokenizer) if self._tokenizer else None
+        return html([prompt_report(self.prompt_parts, self.format, self.adaptations, tokens)])
 
     def _opening(self) -> Opening:
         if self._start is None:

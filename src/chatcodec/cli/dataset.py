@@ -40,7 +40,7 @@ def dataset(
     from rich.console import Console
     from rich.progress import Progress
 
-    from chatcodec.display.drawing import visible
+    from chatcodec.display.escaping import visible
     from chatcodec.tokens import load_tokenizer
     from chatcodec.training import BatchEncoder, files
 

@@ -1,8 +1,10 @@
 """`inspect`: what a template can do, what it gets wrong, and what it makes of a request."""
 
+__lazy_modules__ = ["chatcodec.display.reports", "chatcodec.masks.samples"]
+
 import io
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import msgspec
 from typer import Argument, Option
@@ -10,12 +12,12 @@ from typer import Argument, Option
 from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.cli.arguments import FormatFile, Model, Name, Revision, TemplateFile, load, read_request
 from chatcodec.cli.output import complain, write_json, write_text
+from chatcodec.display import show
+from chatcodec.display.reports import Report, prompt_report, sample_report, template_report
+from chatcodec.learning.faults import find_faults
+from chatcodec.masks.samples import Encoded, Sampler
 from chatcodec.template import ChatTemplate
-
-if TYPE_CHECKING:
-    from chatcodec.display.reports import Report
-    from chatcodec.masks.samples import Encoded
-    from chatcodec.tokens import Tokenizer
+from chatcodec.tokens import Tokenizer
 
 
 def inspect(
@@ -39,14 +41,15 @@ def inspect(
     if as_format:
         write_text(learned.to_json() + "\n")
         return
-
-    from chatcodec.display import reports, show
-
-    shown: dict[str, Report] = {"template": reports.template_report(template or model, loaded, learned)}
+    facts = learned, loaded.end_tokens, loaded.capabilities, find_faults(loaded)
+    shown: dict[str, Report] = {"template": template_report(template or model, *facts)}
     if params:
-        shown["prompt"] = reports.prompt_report(params, _tokenizer(loaded))
+        tokenizer = _tokenizer(loaded)
+        tokens = (params.tokenize_prompt(), tokenizer) if tokenizer else None
+        shown["prompt"] = prompt_report(params.prompt_parts, learned, params.adaptations, tokens)
     if mask:
-        shown["sample"] = reports.sample_report(_encode(loaded, fields), loaded.tokenizer)
+        sample = _encode(loaded, fields)
+        shown["sample"] = sample_report(sample.input_ids, sample.assistant_mask, sample.adaptations, sample.tokenizer)
     if as_json:
         write_json(msgspec.to_builtins(shown))
         return
@@ -66,7 +69,5 @@ def _tokenizer(template: ChatTemplate) -> Tokenizer | None:
 
 def _encode(template: ChatTemplate, fields: Any) -> Encoded:
     """By way of a Sampler, so that no field of the request can be taken for an option of `encode`."""
-    from chatcodec.masks.samples import Sampler
-
     sampler = Sampler(template)
     return sampler.encoded(sampler.whole(fields))

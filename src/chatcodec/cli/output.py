@@ -5,6 +5,8 @@ import re
 import sys
 from typing import Any
 
+from chatcodec.display.escaping import visible
+
 _TERMINAL_CODES = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -22,6 +24,4 @@ def write_text(text: str) -> None:
 
 def complain(message: str) -> None:
     """The message can quote a request or a template, which must not reach the terminal as control characters."""
-    from chatcodec.display.drawing import visible
-
     print(f"chatcodec: {visible(message)}", file=sys.stderr)

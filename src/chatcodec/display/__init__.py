@@ -3,33 +3,21 @@
 A terminal and a notebook get the same drawing. In neither can the text of a request or template be more than text.
 """
 
+__lazy_modules__ = ["chatcodec.display.drawing", "chatcodec.display.reports", "rich.console"]
+
 import io
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from chatcodec.display.drawing import Drawing
-from chatcodec.display.reports import Report, prompt_report, sample_report
-
-if TYPE_CHECKING:
-    from chatcodec.masks.samples import Encoded
-    from chatcodec.params import ChatParams
-    from chatcodec.tokens import Tokenizer
+from chatcodec.display.reports import Report
 
 # It sets no colour or background, so it takes the notebook's theme.
 _PAGE = (
     '<pre style="white-space:pre-wrap;overflow-wrap:anywhere;max-height:45em;overflow-y:auto;'
     "font:13px/1.5 ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace\">{code}</pre>"
 )
-
-
-def params_html(params: ChatParams, tokenizer: Tokenizer | None) -> str:
-    return html([prompt_report(params, tokenizer)])
-
-
-def encoded_html(encoded: Encoded, tokenizer: Tokenizer) -> str:
-    return html([sample_report(encoded, tokenizer)])
 
 
 def html(reports: Iterable[Report]) -> str:

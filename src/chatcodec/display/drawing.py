@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from chatcodec.base.records import PromptPart
+from chatcodec.display.escaping import visible
 from chatcodec.display.reports import PromptReport, Report, SampleReport, TemplateReport
 from chatcodec.display.runs import Kind, Run, guessed_runs
 from chatcodec.formats.records import Block
@@ -31,11 +32,6 @@ _KINDS: dict[Kind, tuple[str, Style]] = {
 _BRACKETED = ("input", "lookalike", "trained", "trained_control")
 _BRACKETS = str.maketrans({"⟦": "\\u27e6", "⟧": "\\u27e7"})
 _CAPABILITY_WIDTH = 23
-
-
-def visible(text: str) -> str:
-    """The text, with escapes in place of control characters, bidi overrides and all else that does not print."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _text(text: str, style: Style | str = "") -> Text:

@@ -1,20 +1,16 @@
 """All that a view says, as plain data. `chatcodec inspect --json` prints these records."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from msgspec import Struct
 
+from chatcodec.base.records import PromptPart
 from chatcodec.display.runs import Run, guessed_runs, sample_runs, token_runs
 from chatcodec.formats.records import Format, fill
 from chatcodec.formats.writing import write_calls
 from chatcodec.learning.capabilities import Capabilities
-from chatcodec.learning.faults import Fault, find_faults
-from chatcodec.params import ChatParams
-from chatcodec.template import ChatTemplate
-
-if TYPE_CHECKING:
-    from chatcodec.masks.samples import Encoded
-    from chatcodec.tokens import Tokenizer
+from chatcodec.learning.faults import Fault
+from chatcodec.tokens import Tokenizer
 
 _TOOL = "get_weather"
 
@@ -44,18 +40,20 @@ class SampleReport(Struct, frozen=True, kw_only=True):
     adaptations: list[str]
 
 
-Report = TemplateReport | PromptReport | SampleReport
+type Report = TemplateReport | PromptReport | SampleReport
 
 
-def template_report(model: str, template: ChatTemplate, format: Format) -> TemplateReport:
+def template_report(
+    model: str, format: Format, end_tokens: Sequence[str], capabilities: Capabilities, faults: list[Fault]
+) -> TemplateReport:
     return TemplateReport(
         model=model,
-        capabilities=template.capabilities,
+        capabilities=capabilities,
         format_name=format.name,
         format=format,
         example_call=_example_call(format),
-        stops=list(dict.fromkeys((*format.stops, *template.end_tokens))),
-        faults=find_faults(template),
+        stops=list(dict.fromkeys((*format.stops, *end_tokens))),
+        faults=faults,
     )
 
 
@@ -66,19 +64,14 @@ def _example_call(format: Format) -> list[Run]:
     return guessed_runs(write_calls(format, [(call_id, _TOOL, {"city": "Oslo", "days": 3})]), format.markers)
 
 
-def prompt_report(params: ChatParams, tokenizer: Tokenizer | None) -> PromptReport:
-    if tokenizer is None:
-        runs, count = guessed_runs(params.prompt_parts, params.format.markers), None
-    else:
-        ids = params.tokenize_prompt(tokenizer)
-        runs, count = token_runs(params.prompt_parts, ids, tokenizer), len(ids)
-    return PromptReport(runs=runs, token_count=count, adaptations=params.adaptations)
+def prompt_report(
+    parts: Sequence[PromptPart], format: Format, adaptations: list[str], tokens: tuple[list[int], Tokenizer] | None
+) -> PromptReport:
+    """`tokens` are the prompt's ids and their tokenizer, if there is one."""
+    runs = token_runs(parts, *tokens) if tokens else guessed_runs(parts, format.markers)
+    return PromptReport(runs=runs, token_count=len(tokens[0]) if tokens else None, adaptations=adaptations)
 
 
-def sample_report(encoded: Encoded, tokenizer: Tokenizer) -> SampleReport:
-    return SampleReport(
-        runs=sample_runs(encoded.input_ids, encoded.assistant_mask, tokenizer),
-        token_count=len(encoded.input_ids),
-        trained_count=sum(encoded.assistant_mask),
-        adaptations=list(encoded.adaptations),
-    )
+def sample_report(ids: list[int], mask: list[int], adaptations: list[str], tokenizer: Tokenizer) -> SampleReport:
+    runs = sample_runs(ids, mask, tokenizer)
+    return SampleReport(runs=runs, token_count=len(ids), trained_count=sum(mask), adaptations=adaptations)

@@ -3,19 +3,17 @@
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from chatcodec.base.records import PromptPart
 from chatcodec.formats.records import markers_in
+from chatcodec.tokens import Tokenizer
 from chatcodec.tokens.splitting import Splitter
 from chatcodec.tokens.vocabulary import Control
 
-if TYPE_CHECKING:
-    from chatcodec.tokens import Tokenizer
-
-Kind = Literal["template", "control", "marker", "input", "lookalike", "context", "trained", "trained_control"]
+type Kind = Literal["template", "control", "marker", "input", "lookalike", "context", "trained", "trained_control"]
 """A marker is template text shaped like a control token, where there is no tokenizer to ask. A lookalike is input that
 spells a control token or marker, and stays plain text. Context is a sample's plain text that is not trained on."""
 

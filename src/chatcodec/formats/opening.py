@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chatcodec.formats.records import Format, is_plain
+from chatcodec.formats.call_starts import CallStart, call_starts
+from chatcodec.formats.records import Format
 
 LONGEST_ANSWER = 16_000
 """Of begun JSON. It is part of a grammar's key in the cache, and the grammar follows it character by character."""
@@ -54,9 +55,11 @@ def opening(format: Format, tail: str, prefilled: str = "") -> Opening:
     begun = rest.lstrip()
     if not begun:
         return Opening(reasoned=reasoned)
-    calls = [opener.strip() for opener in format.calls.openers()] if format.calls else []
-    openers = [*calls, *content.open, *(reasoning.open if reasoning else ())]
-    if any(opener.lstrip().startswith(begun) for opener in openers) or _begins_call(format, begun):
+    starts = call_starts(format)
+    openers = [*(start.opener for start in starts), *content.open, *(reasoning.open if reasoning else ())]
+    if any(opener.lstrip().startswith(begun) for opener in openers) or any(
+        begun.startswith(_first_word(start)) for start in starts if start.first
+    ):
         return Opening(reasoned=reasoned, written=rest)
     # Text of the template's own that opens nothing is no part of the answer.
     return _in_content(format, rest) if prefilled else Opening(reasoned=reasoned)
@@ -87,20 +90,13 @@ def _after_first(literals: tuple[str, ...], text: str, at: int) -> int | None:
     return None
 
 
-def _call_leads(format: Format) -> list[str]:
-    """The first word of each call opener, since models vary the whitespace after it."""
-    if not format.calls:
-        return []
-    return [(opener.split() or ["{" if format.calls.object else ""])[0] for opener in format.calls.openers()]
-
-
-def _begins_call(format: Format, text: str) -> bool:
-    return any(lead and text.startswith(lead) for lead in _call_leads(format))
+def _first_word(start: CallStart) -> str:
+    """Models vary the whitespace after it."""
+    return (start.opener or start.first).split()[0]
 
 
 def _in_content(format: Format, text: str) -> Opening:
-    calls = format.calls
-    leads = [lead for lead in _call_leads(format) if calls and not is_plain(lead) and not calls.is_anchored(lead)]
+    leads = [_first_word(start) for start in call_starts(format) if not (start.plain or start.anchored)]
     start = min((text.find(lead) for lead in leads if lead in text), default=len(text))
     said, written = text[:start], text[start:]
     answer = said if not written and len(said) <= LONGEST_ANSWER and _JSON_START.match(said) else ""

@@ -159,10 +159,6 @@ class Calls(_Record, frozen=True, kw_only=True):
         heads = [split(pattern)[0] for pattern in (*self.call, *self.tolerated)]
         return tuple(dict.fromkeys(section + head for section in self.section.open or ("",) for head in heads))
 
-    def is_anchored(self, opener: str) -> bool:
-        """Whether this opener counts only at the start of the turn, or after a block's closer or a call."""
-        return self.anchored and not markers_in(opener)
-
 
 GENERIC_CALLS = Calls(
     call=("<tool_call>\n{object}\n</tool_call>",),

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 from chatcodec.base.errors import RequestError
-from chatcodec.formats.records import Calls, fill, split
+from chatcodec.formats.call_starts import CallStart, call_starts
+from chatcodec.formats.records import Calls, Format, fill, split
 
 from .analysis import is_nullable
 from .derivative import after
@@ -34,7 +35,7 @@ _INDEX = choice([Text("0"), seq(span("1", "9"), repeat(span("0", "9"), 0, 3))])
 _AFTER_NAME = re.compile(r"\{name\}[^{}]+(?=\{args\})")
 _JSON_PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\{(?:args|index)\}|[^\s\w]|[\w.+-]+')
 
-Piece = Node | str
+type Piece = Node | str
 """A part that is the same for all tools; or "{name}", "{args}", or a JSON string that holds the name."""
 
 
@@ -42,10 +43,8 @@ class CallPattern:
     """Patterns of a call that differ at most in the literal after the name, without their outer whitespace."""
 
     def __init__(self, calls: Calls, patterns: list[str]) -> None:
-        pattern = patterns[0]
-        self.opener = split(pattern)[0]
-        self.has_object = "{object}" in pattern
-        spelled = calls.spelled(pattern)
+        self.pattern = patterns[0]
+        spelled = calls.spelled(self.pattern)
         self.has_arguments = "{args}" in spelled
         self.has_pairs = calls.pairs is not None
         self._calls = calls
@@ -64,6 +63,14 @@ class CallPattern:
     def middle(self, name: str, arguments: Node) -> Node:
         """What lies between `before` and `after` in a call to one tool."""
         return seq(*self.filled(self._varying, name, arguments))
+
+    def lead_size(self, start: CallStart) -> int:
+        """How many of the pieces it takes until free text is ruled out."""
+        pieces = self.pieces
+        if start.keys:
+            return pieces.index("{args}") - 2
+        named = next(at for at, piece in enumerate(pieces) if isinstance(piece, str) and "{name}" in piece)
+        return named + 1 + (named + 1 < len(pieces) and isinstance(pieces[named + 1], Marker))
 
     def filled(self, pieces: Sequence[Piece], name: str, arguments: Node) -> list[Node]:
         return [
@@ -121,14 +128,19 @@ def _named(piece: str, name: str) -> Node:
     return writable(name) if piece == "{name}" else JSON_QUOTES.string(Text(fill(piece[1:-1], name=name)))
 
 
-class CallSyntax:
-    """What does not depend on the tools. `tolerated` are patterns that start as no usual call does."""
+class CallFrame:
+    """All of the calls' grammar that does not depend on the tools."""
 
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, format: Format) -> None:
+        calls = format.calls
+        assert calls
         asked = [*calls.call, *([] if calls.empty is None else [calls.empty])]
         self.asked = _grouped(calls, asked)
-        usual = {pattern.opener.strip() for pattern in self.asked}
-        self.tolerated = _grouped(calls, (p for p in calls.tolerated if split(p)[0].strip() not in usual))
+        # A tolerated pattern is admitted only if it starts as no usual call does, so that its trigger finds a rule.
+        usual = {split(pattern)[0].strip() for pattern in asked}
+        tolerated = _grouped(calls, (p for p in calls.tolerated if split(p)[0].strip() not in usual))
+        groups = {group.pattern: group for group in (*self.asked, *tolerated)}
+        self.starts = {start: groups[start.pattern] for start in call_starts(format) if start.pattern in groups}
         leading = " " * any(pattern[:1].isspace() for pattern in asked)
         trailing = " " * any(pattern[-1:].isspace() for pattern in asked)
         openers = (*(calls.section.open or ("",)), *calls.tolerated_section.open)
@@ -144,7 +156,7 @@ class CallSyntax:
             self.closers |= dict.fromkeys(calls.tolerated_section.open, either(tolerated_end, usual_end))
 
 
-syntax_of = lru_cache(maxsize=256)(CallSyntax)
+frame_of = lru_cache(maxsize=256)(CallFrame)
 
 
 def _spaced(text: str) -> Node:
@@ -157,24 +169,24 @@ def _spaced(text: str) -> Node:
 class CallGrammar:
     """`arguments` has each tool's name and the grammar of its `{args}`. `outer` close a block around the calls."""
 
-    def __init__(self, syntax: CallSyntax, arguments: dict[str, Node], parallel: bool, outer: Iterable[str]) -> None:
-        self.syntax = syntax
+    def __init__(self, frame: CallFrame, arguments: dict[str, Node], parallel: bool, outer: Iterable[str]) -> None:
+        self.frame = frame
         self._arguments = arguments
         self._calls: dict[CallPattern, Node] = {}
-        self._call = rule("call", choice(map(self._call_in, syntax.asked)))
+        self._call = rule("call", choice(map(self._call_in, frame.asked)))
         if self._call is NEVER:
             raise RequestError("no tool has a name that a model can write", "tools")
-        more = repeat(seq(syntax.separator, self._call)) if parallel else EMPTY
+        more = repeat(seq(frame.separator, self._call)) if parallel else EMPTY
         end = seq(GAP, optional(seq(choice(Marker(trimmed(text)) for text in outer), GAP)))
-        self.rests = {section: rule("more", seq(more, closer, end)) for section, closer in syntax.closers.items()}
+        self.rests = {section: rule("more", seq(more, closer, end)) for section, closer in frame.closers.items()}
         """All that follows the first call, by the section's opener."""
 
     def whole(self) -> Node:
-        return choice(seq(opener, self._call, self.rests[text]) for text, opener in self.syntax.sections.items())
+        return choice(seq(opener, self._call, self.rests[text]) for text, opener in self.frame.sections.items())
 
     def starting(self, section: str, pattern: CallPattern) -> Node:
         """The calls that start in this way."""
-        return seq(self.syntax.sections[section], self._call_in(pattern), self.rests[section])
+        return seq(self.frame.sections[section], self._call_in(pattern), self.rests[section])
 
     def tools_for(self, pattern: CallPattern) -> dict[str, Node]:
         if pattern.has_arguments:

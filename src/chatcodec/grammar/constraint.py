@@ -11,9 +11,9 @@ from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 from chatcodec.base.records import Tool
 from chatcodec.formats.opening import LONGEST_ANSWER, Opening
-from chatcodec.formats.records import Block, Calls, Format
+from chatcodec.formats.records import Calls, Format
 
-from .calls import CallGrammar, syntax_of
+from .calls import CallGrammar, frame_of
 from .derivative import after
 from .gbnf import to_gbnf
 from .lark import to_lark
@@ -135,7 +135,7 @@ def constrain(
         reason = format.unlearned or "the template shows none" if tools else "no tools are offered"
         raise RequestError(f"a call cannot be required: {reason}", "tool_choice")
     builder = _Builder(limits)
-    calls = builder.calls(format.calls, format.content, tools, parallel) if may_call and format.calls else None
+    calls = builder.calls(format, format.calls, tools, parallel) if may_call and format.calls else None
     triggers: tuple[GrammarTrigger, ...] = ()
     if tool_choice == "required" or schema is not None:
         answer = NEVER if tool_choice == "required" else builder.answer(schema, strict_schema, opening)
@@ -163,7 +163,7 @@ class _Builder:
         self.notes: dict[str, None] = {}
         self._budget = Budget(limits)
 
-    def calls(self, calls: Calls, content: Block, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
+    def calls(self, format: Format, calls: Calls, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
         pairs = layout_of(calls.pairs, calls.call) if calls.pairs else None
         top: Layout = pairs or _ARGUMENTS
         plain = PlainValues(pairs.inner if pairs else top)
@@ -177,7 +177,7 @@ class _Builder:
                 node = Values(document, plain, self.rules).arguments(top)
             arguments[tool.name] = rule("args", node)
             self.notes |= document.notes
-        return CallGrammar(syntax_of(calls), arguments, parallel, content.close if calls.in_content else ())
+        return CallGrammar(frame_of(format), arguments, parallel, format.content.close if calls.in_content else ())
 
     def answer(self, schema: Any, strict: bool, opening: Opening) -> Node:
         if opening.place == "content" and opening.continued and not (opening.written or opening.answer):

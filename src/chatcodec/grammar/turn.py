@@ -5,13 +5,14 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from chatcodec.formats.call_starts import CallStart
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Block, Format, markers_in
 
 from .automata import meet
-from .calls import CallGrammar, trimmed
+from .calls import CallGrammar, CallPattern, frame_of, trimmed
 from .derivative import after
-from .heads import BLANK, Start, Stem, head, loose, starts_of, stem
+from .heads import BLANK, Stem, head, loose, stem
 from .notation import GAP
 from .plans import TooLarge
 from .tree import (
@@ -32,7 +33,7 @@ from .tree import (
     seq,
 )
 
-Exits = list[tuple[Node, Node]]
+type Exits = list[tuple[Node, Node]]
 
 
 def forced_turn(format: Format, opening: Opening, calls: Node, answer: Node) -> Node:
@@ -69,7 +70,7 @@ class FreeText(Struct, frozen=True):
 
 def free_text(format: Format, opening: Opening, names: Iterable[str]) -> FreeText:
     is_begun = bool(opening.written)
-    if not any(start.needs_names for start in starts_of(format)):
+    if not any(start.needs_names for start in _starts(format)):
         return _free_text(format, is_begun, ())
     try:
         return _free_text(format, is_begun, tuple(names))
@@ -85,9 +86,9 @@ def free_turn(
     in_content, between = Ref("content"), Ref("between")
     anywhere: Exits = []
     anchored: Exits = []
-    for start in starts_of(format) if calls else ():
+    for start, pattern in calls.frame.starts.items() if calls else ():
         assert calls
-        (anchored if start.anchored else anywhere).extend(_exits(start, calls))
+        (anchored if start.anchored else anywhere).extend(_exits(start, pattern, calls))
     after_marker = Ref("answer") if text.anchored else in_content
     exits = [(EMPTY, EMPTY), *_merged(anywhere), *((Marker(stop), EMPTY) for stop in _inner_stops(format))]
     # A closer that a longer one starts with is the last before the stop: what came next would be taken for that one.
@@ -141,14 +142,14 @@ def _free_text(format: Format, is_begun: bool, names: tuple[str, ...] | None) ->
     literals = (*content.open, *content.close, *reasoning.lone_closers)
     anywhere = {seq(loose(stop), ANYTHING): stem(stop) for stop in _inner_stops(format)}
     anchored: dict[Node, Stem] = {}
-    for start in starts_of(format):
-        texts, found = head(start, names)
+    for start, pattern in _starts(format).items():
+        texts, found = head(start, pattern, names)
         (anchored if start.anchored else anywhere)[texts] = found
-        if start.is_shared and is_begun:
+        if start.shared and is_begun:
             # The prompt has written the opener, so a block or a call must follow it.
             anchored[seq(loose(start.opener), ANYTHING)] = stem(start.opener)
     # The parser takes an output that ends inside an opener, past its first marker, for a cut call.
-    openers = dict.fromkeys(start.commitment for start in starts_of(format))
+    openers = dict.fromkeys(start.commitment for start in _starts(format))
     cut = choice(Text(text[:size]) for text in openers for size in range(len(text)) if markers_in(text[:size]))
     inline = [containing(choice(map(loose, literals))), seq(ANYTHING, either(*anywhere, cut))]
     first = [*inline, seq(BLANK, choice(anchored))]
@@ -158,12 +159,15 @@ def _free_text(format: Format, is_begun: bool, names: tuple[str, ...] | None) ->
     return FreeText(in_content, after_marker, between, *stems)
 
 
-def _exits(start: Start, calls: CallGrammar) -> Exits:
-    pattern = start.pattern
+def _starts(format: Format) -> dict[CallStart, CallPattern]:
+    return frame_of(format).starts if format.calls else {}
+
+
+def _exits(start: CallStart, pattern: CallPattern, calls: CallGrammar) -> Exits:
     if start.commitment:
         rest = after(calls.starting(start.section, pattern), start.commitment)
         return [(Marker(start.commitment), rest)]
-    section, size = calls.syntax.sections[start.section], start.lead_size
+    section, size = calls.frame.sections[start.section], pattern.lead_size(start)
     opening = section.items if isinstance(section, Seq) else (section,)
     filled = (pattern.filled(pattern.pieces, name, node) for name, node in calls.tools_for(pattern).items())
     return [(seq(*opening, *parts[:size]), seq(*parts[size:], calls.rests[start.section])) for parts in filled]

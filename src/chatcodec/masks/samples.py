@@ -52,9 +52,10 @@ class Encoded:
     tokenizer: Tokenizer = field(repr=False, compare=False)
 
     def _repr_html_(self) -> str:
-        from chatcodec.display import encoded_html
+        from chatcodec.display import html
+        from chatcodec.display.reports import sample_report
 
-        return encoded_html(self, self.tokenizer)
+        return html([sample_report(self.input_ids, self.assistant_mask, self.adaptations, self.tokenizer)])
 
 
 class Sample(NamedTuple):

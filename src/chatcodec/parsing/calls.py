@@ -17,7 +17,7 @@ from chatcodec.parsing.message import Draft, Message
 from chatcodec.parsing.objects import NotACall, ObjectReader
 from chatcodec.parsing.pairs import PairReader
 from chatcodec.parsing.schema import schema_of
-from chatcodec.parsing.syntax import CallSyntax, Shape, Start
+from chatcodec.parsing.syntax import CallSyntax, Opener, Shape
 from chatcodec.parsing.values import ValueReader
 
 _OBJECT_START = re.compile(rf"""\{{\s{{0,{REACH}}}(["']|\Z)""").match
@@ -43,7 +43,7 @@ class CallReader(Struct):
     stopped: bool = False
     """A cut call had a stop at its end."""
 
-    def opens(self, start: Start, text: str, at: int) -> int:
+    def opens(self, start: Opener, text: str, at: int) -> int:
         """Match the section opener, which may be empty, if calls are meant to follow it."""
         end = start.section.match(text, at) if start.section.text else at
         if end < 0:
@@ -116,7 +116,7 @@ class CallReader(Struct):
             return first_of((shape.tail.lead, *pairs.leads), text, at, final=True)
         return exactly("{", text, at)
 
-    def read(self, start: Start, inside: int) -> Reading[bool]:
+    def read(self, start: Opener, inside: int) -> Reading[bool]:
         """Read the calls that `opens` found. False, with the cursor back where it was, if they are text after all."""
         cursor, message = self._cursor, self._message
         origin, earlier = cursor.position, len(message.calls) + len(message.invalid)

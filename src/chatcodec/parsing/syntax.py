@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cached_property, lru_cache
 
+from chatcodec.formats.call_starts import CallStart, call_starts
 from chatcodec.formats.records import (
     JSON_TYPES,
     Block,
@@ -14,7 +15,6 @@ from chatcodec.formats.records import (
     atoms,
     fill,
     is_plain,
-    markers_in,
     object_paths,
     split,
 )
@@ -69,19 +69,13 @@ class Shape:
         self.patience = Wait(re.compile(f"{last}(?<![^{before}]{last})" if before else last).search) if last else EAGER
 
 
-class Start:
-    """One way for a turn's calls to begin: a section opener, if there is one, and then a call."""
+class Opener:
+    """A `CallStart` made ready for matching. `shapes` are all the call patterns that begin as its own does."""
 
-    def __init__(self, calls: Calls, section: str, shapes: list[Shape]) -> None:
-        opener = section + shapes[0].head.lead.text
-        self.section = Literal(section)
+    def __init__(self, start: CallStart, shapes: list[Shape]) -> None:
+        self.section = Literal(start.section)
         self.shapes = shapes
-        self.plain = is_plain(opener)
-        is_bare_object = shapes[0].body == "object" and not shapes[0].head.steps
-        self.first = "".join(_first_atoms([section or opener])) or ("{" if is_bare_object else "")
-        self.anchored = calls.is_anchored(opener) or not self.first
-        self.telling = markers_in(opener) not in ([], [opener.strip()])
-        """The opener is more than a marker that prose might mention, so what follows it is meant as a call."""
+        self.first, self.plain, self.anchored, self.telling = start.first, start.plain, start.anchored, start.telling
 
 
 class PairShape:
@@ -147,7 +141,8 @@ class CallSyntax:
             by_lead.setdefault(shape.head.lead.text, []).append(shape)
         openers = (*(calls.section.open or ("",)), *calls.tolerated_section.open)
         section_closers = calls.section.close + calls.tolerated_section.close
-        self.starts = [Start(calls, opener, shapes) for opener in openers for shapes in by_lead.values()]
+        starts = {(start.section, split(start.pattern)[0].strip()): start for start in reversed(call_starts(format))}
+        self.starts = [Opener(starts[opener, lead], shapes) for opener in openers for lead, shapes in by_lead.items()]
         self.inline_starts = [start for start in self.starts if not start.anchored]
         self.marked_starts = [start for start in self.inline_starts if not start.plain]
         self.leads = [shape.head.lead for shape in self.shapes if not is_plain(shape.head.lead.text)]
@@ -194,7 +189,7 @@ def _with_synonyms(paths: dict[tuple[str, ...], str]) -> dict[tuple[str, ...], s
 class Watch:
     """What can come at one place of a turn: literals, then calls, then stops, in that order of precedence."""
 
-    def __init__(self, marks: Marks, starts: list[Start], stops: Marks) -> None:
+    def __init__(self, marks: Marks, starts: list[Opener], stops: Marks) -> None:
         self.marks = marks
         self.starts = starts
         self.stops = stops

@@ -11,7 +11,7 @@ from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import EAGER, Cursor, Cut, Reading, Wait
 from chatcodec.parsing.matching import MORE, NO, exactly
 from chatcodec.parsing.message import Message, Text
-from chatcodec.parsing.syntax import Mark, Marks, Start, Syntax, Watch
+from chatcodec.parsing.syntax import Mark, Marks, Opener, Syntax, Watch
 
 # Looking a member up on an Enum is slow, for as often as these are.
 _REASONING, _CONTENT, _CLOSE, _CALLS, _STOP = Mark
@@ -27,7 +27,7 @@ class Turn(Struct):
     _end: int = 0
     """Where the literal that `_look` found ends."""
     _padding: str = ""
-    _start: Start | None = None
+    _start: Opener | None = None
     ended: bool = False
 
     def read(self, opening: Opening) -> Reading[None]:

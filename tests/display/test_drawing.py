@@ -11,10 +11,10 @@ from rich.console import Console
 import corpus
 import vocabularies
 from chatcodec import ChatTemplate
-from chatcodec.display import html
+from chatcodec.display import html, reports
 from chatcodec.display.drawing import Drawing
-from chatcodec.display.reports import prompt_report, sample_report, template_report
 from chatcodec.display.runs import Run, sample_runs
+from chatcodec.learning.faults import find_faults
 from chatcodec.tokens import as_tokenizer
 
 SOURCE = (Path(__file__).parents[2] / "examples" / "tools.jinja").read_text()
@@ -41,9 +41,18 @@ def ask(text, template=TEMPLATE):
     return template.apply([{"role": "user", "content": text}])
 
 
-def terminal(*reports, colour=True, width=200):
+def prompt_report(params, tokenizer):
+    tokens = tokenizer and (params.tokenize_prompt(tokenizer), tokenizer)
+    return reports.prompt_report(params.prompt_parts, params.format, params.adaptations, tokens)
+
+
+def template_report(model, template, format):
+    return reports.template_report(model, format, template.end_tokens, template.capabilities, find_faults(template))
+
+
+def terminal(*shown, colour=True, width=200):
     console = Console(file=io.StringIO(), color_system="truecolor" if colour else None, width=width, no_color=False)
-    Drawing(console, bracketed=not colour).draw(reports)
+    Drawing(console, bracketed=not colour).draw(shown)
     return re.sub(r"\x1b\[[\d;]*m", "", console.file.getvalue())
 
 
@@ -99,7 +108,7 @@ def test_a_notebook_shows_what_a_terminal_does():
 def test_a_sample_shows_what_is_trained_on():
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes <b>"}]
     encoded = TEMPLATE.encode(messages, tokenizer=TOKENIZER)
-    report = sample_report(encoded, TOKENIZER)
+    report = reports.sample_report(encoded.input_ids, encoded.assistant_mask, encoded.adaptations, TOKENIZER)
     assert [run for run in report.runs if "trained" in run.kind] == [
         Run("Yes <b>", "trained"),
         Run("<|im_end|>", "trained_control"),

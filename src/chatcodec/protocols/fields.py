@@ -1,6 +1,5 @@
 """Sorts a request's fields by who reads them. A field that nobody here reads is refused, unless it changes nothing."""
 
-import re
 from typing import Annotated, Any
 
 import msgspec
@@ -79,8 +78,9 @@ def _convert[Record](fields: dict[str, Any], kind: type[Record]) -> Record:
     try:
         return msgspec.convert(fields, kind, str_keys=True)
     except msgspec.ValidationError as error:
-        reason, _, place = str(error).partition(" - at ")
-        raise RequestError(reason, "".join(re.findall(r"\$\.([\w.]+)", place))) from None
+        for key in fields if len(fields) > 1 else ():  # Each field is tried alone, to name the one at fault.
+            _convert({key: fields[key]}, kind)
+        raise RequestError(str(error), next(iter(fields))) from None
 
 
 def _sampling(sampling: Sampling, vocabulary_size: int) -> dict[str, Any]:

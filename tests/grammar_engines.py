@@ -17,7 +17,7 @@ from chatcodec.grammar.analysis import is_nullable, rules_that
 from chatcodec.grammar.derivative import after
 from chatcodec.grammar.reader import read_gbnf
 from chatcodec.grammar.sampler import GrammarSampler
-from chatcodec.parsing.stream import Stream, parse
+from chatcodec.parsing import Parser
 
 END = 256
 START = Opening()
@@ -30,7 +30,7 @@ def constraint(format, tools=(), choice="auto", opening=START, **options):
 
 def parsed(format, tools, output, opening=START):
     named = {tool.name: tool for tool in tools}
-    return parse(Stream(format, opening, named, new_id=lambda name, n: f"id{n}", vocabulary=None), output)
+    return Parser(format, opening, named, new_id=lambda name, n: f"id{n}", vocabulary=None).parse(output)
 
 
 class _Bytes:

@@ -6,7 +6,8 @@ from chatcodec.base.errors import ParseError
 from chatcodec.base.records import Tool
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.writing import write_calls
-from chatcodec.parsing import Stream, parse
+from chatcodec.parsing import Parser, Stream
+from chatcodec.parsing.events import ArgumentText, CallBegun, CallEnded, CallFailed, TurnEnded, message_of
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 PROPERTIES = {
@@ -22,17 +23,21 @@ TOOLS = {name: Tool(name, {"type": "object", "properties": PROPERTIES}) for name
 START = Opening()
 
 
-def stream(format, opening=START, tools=TOOLS, vocabulary=None, **options):
+def parser(format, opening=START, tools=TOOLS, vocabulary=None, **options):
     def new_id(name, index):
         return f"made{index:05d}"
 
-    return Stream(format, opening, tools, new_id=new_id, vocabulary=lambda: vocabulary, **options)
+    return Parser(format, opening, tools, new_id=new_id, vocabulary=lambda: vocabulary, **options)
+
+
+def stream(format, **options):
+    return Stream(parser(format, **options))
 
 
 def message(format, output, is_partial=False, **options):
     """The whole-text parse, even where a call is invalid."""
     try:
-        return parse(stream(format, **options), output, is_partial)
+        return parser(format, **options).parse(output, is_partial)
     except ParseError as error:
         return error.message
 
@@ -56,8 +61,30 @@ def turn(format, reasoning="", content="", calls=()):
     return text + written(format, calls)
 
 
-def fed(parser, chunks):
-    return [delta for chunk in chunks for delta in parser.feed(chunk)] + parser.finish()
+def fed(reader, chunks):
+    return [each for chunk in chunks for each in reader.feed(chunk)] + reader.finish()
+
+
+def check_order(events):
+    """Calls never overlap, their pieces join to their arguments, and the turn's end is last."""
+    pieces, count = None, 0
+    assert type(events[-1]) is TurnEnded
+    for event in events[:-1]:
+        assert getattr(event, "text", None) != "" and type(event) is not TurnEnded
+        if pieces is None:
+            assert type(event) not in (ArgumentText, CallEnded)
+            if type(event) is CallBegun:
+                assert event.index == count
+                pieces, count = [], count + 1
+            assert type(event) is not CallFailed or event.index is None
+            continue
+        assert event.index == count - 1
+        if type(event) is ArgumentText:
+            pieces.append(event.text)
+        else:
+            assert type(event) is CallFailed or event.arguments == "".join(pieces)
+            pieces = None
+    assert pieces is None
 
 
 def joined(deltas):
@@ -78,15 +105,17 @@ def check_chunking(format, chunks, **options):
     for call in calls:
         assert isinstance(json.loads(call["arguments"], parse_int=str), dict)
     for partial_calls in (False, True):
-        parser = stream(format, partial_calls=partial_calls, **options)
-        texts, sent = joined(fed(parser, chunks))
+        reader = stream(format, partial_calls=partial_calls, **options)
+        texts, sent = joined(fed(reader, chunks))
+        check_order(events := fed(parser(format, partial_calls=partial_calls, **options), chunks))
+        assert message_of(events) == reader.message
         assert texts == {key: whole[key] for key in texts}
         if partial_calls and "invalid_tool_calls" in whole:  # A call that broke has used up an index.
-            assert [call["function"] for call in parser.message["tool_calls"] or ()] == [
+            assert [call["function"] for call in reader.message["tool_calls"] or ()] == [
                 call["function"] for call in whole["tool_calls"] or ()
             ]
         else:
-            assert parser.message == whole
+            assert reader.message == whole
             assert sent == calls
     return whole
 

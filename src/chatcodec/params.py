@@ -12,7 +12,7 @@ from chatcodec.base.records import Json, PromptPart, Tool
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.jinja import spans
-from chatcodec.parsing import Stream, parse
+from chatcodec.parsing import Parser, Stream
 from chatcodec.request.fields import Demand
 from chatcodec.request.spelling import new_id
 
@@ -172,14 +172,18 @@ class ChatParams:
 
     def parse(self, output: str | Sequence[int], is_partial: bool = False, tokenizer: Any = None) -> Json:
         """The OpenAI message in the model's text or ids. Raises ParseError for a call that is broken, or cut."""
-        return parse(self.stream(False, tokenizer), output, is_partial)
+        return self.events(False, tokenizer).parse(output, is_partial)
 
     def stream(self, partial_calls: bool = False, tokenizer: Any = None) -> Stream:
         """A parser that takes the output in chunks and gives OpenAI deltas."""
+        return Stream(self.events(partial_calls, tokenizer))
+
+    def events(self, partial_calls: bool = False, tokenizer: Any = None) -> Parser:
+        """A parser that takes the output in chunks and gives events, in the order in which the model wrote."""
         rendered, vocabulary = self._rendered, partial(self._resolve, tokenizer)
         tools = rendered.toolkit.by_name if rendered.toolkit and rendered.request.demand.tool_choice != "none" else {}
         start = self._start or self._opening()
-        return Stream(
+        return Parser(
             rendered.profile.format, start, tools, self._new_id, vocabulary, partial_calls, self._template.limits
         )
 

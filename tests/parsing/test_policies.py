@@ -7,9 +7,17 @@ from chatcodec.base.errors import ParseError, RequestError
 from chatcodec.base.limits import Limits
 from chatcodec.base.records import Tool
 from chatcodec.formats.opening import opening
-from chatcodec.parsing import parse
+from chatcodec.parsing.events import (
+    ArgumentText,
+    CallBegun,
+    CallEnded,
+    CallFailed,
+    ContentText,
+    ReasoningText,
+    TurnEnded,
+)
 from families import FORMATS, VARIANTS
-from streams import calls_of, every_way, fed, joined, message, stream, turn, written
+from streams import calls_of, every_way, fed, joined, message, parser, stream, turn, written
 
 ALL = FORMATS | VARIANTS
 IDLE = '<tool_call>\n{"name": "idle", "arguments": {}}\n</tool_call>'
@@ -256,7 +264,7 @@ def test_an_unknown_tool_is_flagged():
 def test_parse_raises_with_what_it_could_read():
     cut = '<tool_call>\n{"name": "save", "arguments": {"text": "a'
     with pytest.raises(ParseError, match="ends before") as raised:
-        parse(stream(TAGGED), IDLE + cut)
+        parser(TAGGED).parse(IDLE + cut)
     assert calls_of(raised.value.message) == [idle]
     assert raised.value.message["invalid_tool_calls"][0]["raw"] == cut
 
@@ -279,6 +287,27 @@ def test_the_message_is_current_and_a_stop_ends_the_stream():
     assert (parser.message["content"], parser.ended) == ("ab", False)
     assert fed(parser, ["<|im_end|>", "more"]) == []
     assert (parser.message["content"], parser.ended) == ("ab", True)
+
+
+def test_events_keep_the_order_of_the_output():
+    reader = parser(TAGGED)
+    assert (reader.feed("<think>Hm"), reader.in_reasoning) == ([ReasoningText("Hm")], True)
+    assert fed(reader, [f"</think>One{IDLE}two<|im_end|>"]) == [
+        ContentText("One"),
+        CallBegun(0, "made00000", "idle"),
+        ArgumentText(0, "{}"),
+        CallEnded(0, "made00000", "idle", "{}"),
+        ContentText("two"),
+        TurnEnded(stopped=True),
+    ]
+    assert not reader.in_reasoning
+
+
+@pytest.mark.parametrize(("partial_calls", "index"), [(False, None), (True, 0)])
+def test_a_failed_call_has_an_index_only_if_it_began(partial_calls, index):
+    cut = '<tool_call>{"name": "save", "arguments": {"text": "a'
+    events = fed(parser(TAGGED, partial_calls=partial_calls), cut)
+    assert events[-2:] == [CallFailed(index, cut, "the output ends before the call does"), TurnEnded(stopped=False)]
 
 
 def test_a_stop_of_words_counts_at_the_start_of_a_line():

@@ -16,7 +16,7 @@ from chatcodec.learning.call_syntax import CallLearner
 from chatcodec.learning.layout import Layout
 from chatcodec.learning.overriding import apply_overrides
 from chatcodec.learning.probes import Call, Prober, Probes, schema_of
-from chatcodec.parsing import Stream, parse
+from chatcodec.parsing import Parser
 
 _NOTE: Call = ("save_note", {"text": "Two words, é", "count": 12, "pinned": True, "zip": "90210"})
 _PLAN: Call = ("plan-trip", {"stops": ["Oslo", "7"], "limits": {"cost": -2.5, "mode": "rail"}})
@@ -76,8 +76,8 @@ def _fault(format: Format, turn: list[Call], text: str) -> str | None:
     """Why this text does not parse back to its calls, if it does not."""
     tools = {name: Tool(name, schema_of(arguments)) for name, arguments in turn}
     try:
-        stream = Stream(format, Opening(), tools, new_id=lambda name, _: name, vocabulary=_no_vocabulary)
-        message = parse(stream, text)
+        parser = Parser(format, Opening(), tools, new_id=lambda name, _: name, vocabulary=_no_vocabulary)
+        message = parser.parse(text)
     except LoadError:
         return f"no Format can describe a call such as {text[:200]!r}"
     except ParseError as error:

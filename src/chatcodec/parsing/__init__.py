@@ -1,5 +1,6 @@
-"""Model output to an OpenAI message, whole or streamed, by a Format."""
+"""Reads a model's output by its Format, whole or in chunks: as events, as OpenAI's deltas, or as a message."""
 
-from chatcodec.parsing.stream import Stream, Vocabulary, parse
+from chatcodec.parsing.parser import Parser, Vocabulary
+from chatcodec.parsing.stream import Stream
 
-__all__ = ["Stream", "Vocabulary", "parse"]
+__all__ = ["Parser", "Stream", "Vocabulary"]

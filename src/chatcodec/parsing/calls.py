@@ -13,12 +13,12 @@ from chatcodec.base.records import Tool
 from chatcodec.formats.records import fill
 from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Cut, Reading
 from chatcodec.parsing.matching import MORE, NO, REACH, Literal, exactly, first_of, odd_ones, skip_space
-from chatcodec.parsing.message import Draft, Message
 from chatcodec.parsing.objects import NotACall, ObjectReader
 from chatcodec.parsing.pairs import PairReader
 from chatcodec.parsing.schema import schema_of
 from chatcodec.parsing.syntax import CallSyntax, Opener, Shape
 from chatcodec.parsing.values import ValueReader
+from chatcodec.parsing.writers import CallWriter, Draft
 
 _OBJECT_START = re.compile(rf"""\{{\s{{0,{REACH}}}(["']|\Z)""").match
 
@@ -26,7 +26,7 @@ _OBJECT_START = re.compile(rf"""\{{\s{{0,{REACH}}}(["']|\Z)""").match
 class CallReader(Struct):
     _syntax: CallSyntax
     _cursor: Cursor
-    _message: Message
+    _writer: CallWriter
     _tools: Mapping[str, Tool]
     _nesting: int
     _shape: Shape = Shape("")
@@ -118,8 +118,8 @@ class CallReader(Struct):
 
     def read(self, start: Opener, inside: int) -> Reading[bool]:
         """Read the calls that `opens` found. False, with the cursor back where it was, if they are text after all."""
-        cursor, message = self._cursor, self._message
-        origin, earlier = cursor.position, len(message.calls) + len(message.invalid)
+        cursor, writer = self._cursor, self._writer
+        origin, earlier = cursor.position, len(writer.events)
         cursor.exact = not (cursor.controls and cursor.is_spelled(cursor.at, inside))
         cursor.at = inside
         self._sectioned = bool(start.section.text)
@@ -137,7 +137,7 @@ class CallReader(Struct):
                         break
                     yield from self._call(start.plain)
                     if not together:
-                        message.accept()
+                        writer.accept()
                     if not may_go_on:
                         break
                     since = since if together else cursor.position
@@ -150,15 +150,15 @@ class CallReader(Struct):
                         break
                 may_be_empty = False
         except NotACall:
-            if message.drafts:
+            if writer.drafts:
                 yield from self._recover(since, Broken("the list of calls holds something that is no call"))
             else:
                 cursor.rewind(since)
-                return len(message.calls) + len(message.invalid) > earlier
+                return len(writer.events) > earlier
         finally:
             cursor.exact = True
-        if message.drafts:
-            message.accept()
+        if writer.drafts:
+            writer.accept()
         return True
 
     def _goes_on(self, unclosed: bool) -> Reading[bool]:
@@ -217,7 +217,7 @@ class CallReader(Struct):
         return False
 
     def _call(self, plain: bool) -> Reading[None]:
-        cursor, syntax, message = self._cursor, self._syntax, self._message
+        cursor, syntax, writer = self._cursor, self._syntax, self._writer
         text, at, end = self._matched
         if text is not cursor.text or at != cursor.at:
             end = yield from cursor.settle(partial(self._head, syntax.shapes))
@@ -230,18 +230,18 @@ class CallReader(Struct):
             raise NotACall
         cursor.exact = cursor.exact and not (cursor.controls and cursor.is_spelled(cursor.at, end))
         cursor.at = end
-        draft = Draft(message.deltas, slots.get("name", ""), self._id(slots) if slots else "")
+        draft = Draft(writer.events, slots.get("name", ""), self._id(slots) if slots else "")
         values = self._values = self._values or ValueReader(cursor, self._nesting, syntax.custom_quote)
-        if not message.partial_calls and (not plain or draft.name):
+        if not writer.partial_calls and (not plain or draft.name):
             cursor.patience, cursor.closer = shape.patience, shape.closer
         try:
             if shape.body == "object":
                 offered = self._tools if plain and not draft.name else None
-                reader = ObjectReader(syntax, cursor, values, message, draft, offered, shape)
+                reader = ObjectReader(syntax, cursor, values, writer, draft, offered, shape)
                 if not reader.takes_whole():
                     yield from reader.read()
             else:
-                message.begin(draft, shape.id_follows)
+                writer.begin(draft, shape.id_follows)
                 yield from self._arguments(shape, draft, values)
             while (end := self._tail(shape, slots, cursor.text, cursor.at)) == MORE:
                 yield cursor.wait()
@@ -308,7 +308,6 @@ class CallReader(Struct):
     def _recover(self, since: int, fault: Broken) -> Reading[None]:
         """Set the broken call aside, up to its closer or to the next thing that is surely not part of it."""
         cursor, syntax = self._cursor, self._syntax
-        self._message.drafts.clear()
         if isinstance(fault, Cut):
             cursor.at = len(cursor.text)
         while cursor.at < len(cursor.text) or not cursor.final:
@@ -329,4 +328,4 @@ class CallReader(Struct):
             stop := next((stop.text for stop in syntax.stops if raw.endswith(stop.text)), None)
         ):
             raw, self.stopped = raw.removesuffix(stop), True
-        self._message.reject(raw, str(fault))
+        self._writer.reject(raw, str(fault))

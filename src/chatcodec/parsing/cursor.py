@@ -5,28 +5,26 @@ The text before the cursor is never scanned again, unless a reader rewinds.
 """
 
 import re
-from collections.abc import Generator
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Generator
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from chatcodec.parsing.events import Event
 from chatcodec.parsing.matching import MORE, Matcher, Wake
-
-ARGUMENTS = "arguments"
-RAW_ARGUMENTS = "raw arguments"
-"""The field of text that goes into the arguments once it is escaped."""
 
 
 class Wait(NamedTuple):
-    """Chunks that do not `wake` the reader pile up, or, given a `field`, go straight out as that and onto `parts`."""
+    """What becomes of the chunks that do not `wake` the reader. They pile up, unless `passes` is set."""
 
     wake: Wake
-    field: str | None = None
-    parts: list[str] | None = None
+    passes: Callable[[str], Event] | None = None
+    """Makes the event in which such a chunk goes straight out."""
+    write: Callable[[str], object] | None = None
+    """Is given those chunks later, joined, to keep the record."""
 
 
-T = TypeVar("T")
-Reading = Generator[Wait, None, T]
+type Reading[T] = Generator[Wait, None, T]
 
 EAGER = Wait(len)
 _SPACES = re.compile(r"\s*").match

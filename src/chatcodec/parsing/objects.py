@@ -7,9 +7,9 @@ from collections.abc import Container
 from msgspec import Struct
 
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
-from chatcodec.parsing.message import Draft, Message
 from chatcodec.parsing.syntax import CallSyntax, Shape
 from chatcodec.parsing.values import LONGEST_WORD, SCALAR, Collector, ValueReader, literal
+from chatcodec.parsing.writers import CallWriter, Draft
 
 _SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]+)"').match  # Two quotes may be the start of three.
 _SIMPLE_KEY = re.compile(r'\s*"([^"\\\x00-\x1f]*)"\s*:\s*(?=\S)').match
@@ -27,7 +27,7 @@ class ObjectReader(Struct):
     _syntax: CallSyntax
     _cursor: Cursor
     _values: ValueReader
-    _message: Message
+    _writer: CallWriter
     _draft: Draft
     _offered: Container[str] | None
     _shape: Shape
@@ -48,7 +48,7 @@ class ObjectReader(Struct):
         if self._syntax.has_id and not draft.id:
             draft.id = (rest if rest.lastgroup else head)["id"]
         draft.name, cursor.at = name, rest.end()
-        self._message.begin(draft, self._shape.id_follows)
+        self._writer.begin(draft, self._shape.id_follows)
         draft.write(cursor.text[head.end() : end])
         return True
 
@@ -129,8 +129,8 @@ class ObjectReader(Struct):
     def _begin(self) -> None:
         if not self._begun and self._draft.name and (self._has_arguments or self._offered is None):
             self._begun = True
-            self._message.begin(self._draft, self._shape.id_follows or self._syntax.has_id)
-            if not self._message.partial_calls:
+            self._writer.begin(self._draft, self._shape.id_follows or self._syntax.has_id)
+            if not self._writer.partial_calls:
                 self._cursor.patience, self._cursor.closer = self._shape.patience, self._shape.closer
 
     def _quoted_arguments(self, first: str) -> Reading[None]:

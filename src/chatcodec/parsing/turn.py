@@ -10,25 +10,28 @@ from chatcodec.formats.records import markers_in
 from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import EAGER, Cursor, Cut, Reading, Wait
 from chatcodec.parsing.matching import MORE, NO, exactly
-from chatcodec.parsing.message import Message, Text
 from chatcodec.parsing.syntax import Mark, Marks, Opener, Syntax, Watch
+from chatcodec.parsing.writers import CallWriter, TextWriter
 
 # Looking a member up on an Enum is slow, for as often as these are.
 _REASONING, _CONTENT, _CLOSE, _CALLS, _STOP = Mark
 
 
-class Turn(Struct):
+class TurnReader(Struct):
     """`read` gives the generator that parses the whole turn."""
 
     _syntax: Syntax
     _cursor: Cursor
-    _message: Message
+    _content_writer: TextWriter
+    _reasoning_writer: TextWriter
+    _call_writer: CallWriter
     _calls: CallReader | None
     _end: int = 0
     """Where the literal that `_look` found ends."""
     _padding: str = ""
     _start: Opener | None = None
-    ended: bool = False
+    stopped: bool = False
+    in_reasoning: bool = False
 
     def read(self, opening: Opening) -> Reading[None]:
         syntax = self._syntax
@@ -43,6 +46,7 @@ class Turn(Struct):
             mark = yield from self._prompted_reasoning()
         cursor = self._cursor
         while mark is not None and mark is not _STOP:
+            self.in_reasoning = mark is _REASONING
             if mark is _REASONING or mark is _CONTENT:
                 if not self._is_past_framing():
                     yield from self._framing()
@@ -51,7 +55,7 @@ class Turn(Struct):
                 break
             else:
                 mark = yield from self._between(syntax.after_call if mark is _CALLS else syntax.between, True)
-        self.ended = mark is _STOP or bool(self._calls and self._calls.stopped)
+        self.stopped = mark is _STOP or bool(self._calls and self._calls.stopped)
 
     def _look(self, watch: Watch) -> Mark | int:
         """What is at the cursor: a mark, `NO` or `MORE`. At the end of the output, `MORE` is a literal cut short."""
@@ -121,7 +125,7 @@ class Turn(Struct):
         if mark is not _CALLS:
             cursor.at = self._end
         elif self._start is None:
-            self._message.reject(cursor.take(self._end), str(Cut()))
+            self._call_writer.reject(cursor.take(self._end), str(Cut()))
         else:
             return False
         if cursor.prefilled:
@@ -138,11 +142,11 @@ class Turn(Struct):
         return are_calls
 
     def _skip_prefilled(self) -> None:
-        self._message.content.skip = max(0, self._cursor.prefilled - self._cursor.position)
+        self._content_writer.skip = max(0, self._cursor.prefilled - self._cursor.position)
 
     def _between(self, watch: Watch, framed: bool) -> Reading[Mark | None]:
         """Where any block may start. `framed` says that a marker came just before."""
-        cursor, content = self._cursor, self._message.content
+        cursor, content = self._cursor, self._content_writer
         space = cursor.skip_space()
         if cursor.at == len(cursor.text):
             spaces = [space]
@@ -158,7 +162,7 @@ class Turn(Struct):
         mark = found if type(found) is Mark else (yield from self._decide(watch, found))
         if mark and (self._enter(mark) or (yield from self._read_calls())):
             return mark
-        content.write(space[space.rfind("\n") + 1 :] if framed and not (content.parts or content.skip) else space)
+        content.write(space[space.rfind("\n") + 1 :] if framed and not (content.begun or content.skip) else space)
         return (yield from self._content(1))
 
     def _is_past_framing(self) -> bool:
@@ -184,7 +188,7 @@ class Turn(Struct):
                 return
             yield EAGER
 
-    def _text(self, field: Text | None, watch: Watch, known: int = 0) -> Reading[Mark | None]:
+    def _text(self, field: TextWriter | None, watch: Watch, known: int = 0) -> Reading[Mark | None]:
         """Send text up to the next mark, and leave the cursor there. With no field, only pass over it.
 
         The first `known` characters start no mark.
@@ -205,10 +209,10 @@ class Turn(Struct):
             elif field is None:
                 yield Wait(watch.wake)
             else:
-                yield EAGER if field.held or field.skip else Wait(watch.wake, field.field, field.parts)
+                yield EAGER if field.held or field.skip else Wait(watch.wake, field.event, field.release)
 
     def _content(self, known: int = 0) -> Reading[Mark | None]:
-        content = self._message.content
+        content = self._content_writer
         while mark := (yield from self._text(content, self._syntax.content, known)):
             if mark is _STOP:
                 content.held[:] = ["".join(content.held).removesuffix(self._syntax.format.before_stop)]
@@ -230,7 +234,8 @@ class Turn(Struct):
         return (yield from self._reasoning())
 
     def _reasoning(self) -> Reading[Mark | None]:
-        cursor, syntax, reasoning = self._cursor, self._syntax, self._message.reasoning
+        cursor, syntax, reasoning = self._cursor, self._syntax, self._reasoning_writer
+        self.in_reasoning = True
         mark = yield from self._text(reasoning, syntax.reasoning)
         if mark is _CALLS or mark is _STOP:
             # Reasoning may quote a call or a stop. It is one only if the reasoning never closes.

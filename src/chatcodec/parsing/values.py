@@ -6,14 +6,16 @@ Valid JSON comes out character for character, so numbers stay exact, and what wa
 import json
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import partial
+from itertools import chain
 from json.encoder import encode_basestring
-from typing import Any, Protocol
+from typing import Protocol
 
 import msgspec
 from msgspec import Struct
 
-from chatcodec.parsing.cursor import ARGUMENTS, RAW_ARGUMENTS, Broken, Cursor, Reading, Wait
+from chatcodec.parsing.cursor import Broken, Cursor, Reading, Wait
+from chatcodec.parsing.events import ArgumentText
 from chatcodec.parsing.matching import MORE, NO, SPACE, Matcher, Search, exactly, skip_space
 
 LONGEST_WORD = 10_000
@@ -35,33 +37,25 @@ _LEAVES_STRING = {
     for quote in _STRING_RUNS
 }
 """Gives None for a chunk that can go out as the inside of a JSON string as it is."""
-_SHALLOW = 5
 
 
 def _refuse(constant: str) -> None:
     raise ValueError(constant)
 
 
-# Numbers are only checked, never converted: Python refuses very long integers.
-_scan: Callable[[str, int], tuple[Any, int]]
-_scan = json.JSONDecoder(parse_int=len, parse_float=len, parse_constant=_refuse).scan_once  # type: ignore[attr-defined]
-_skip = msgspec.json.Decoder(msgspec.Raw).decode
-"""Checks a value, and makes nothing of it."""
-
-
-@cache
-def _shallow_decoder() -> msgspec.json.Decoder[Any]:
-    """Takes JSON of up to `_SHALLOW` levels, so that what it takes needs no check of its depth."""
-    value: Any = bool | int | float | str | None
-    scalar = value
-    for _ in range(_SHALLOW):
-        value = scalar | list[value] | dict[str, value]
-    return msgspec.json.Decoder(value)
+# Numbers are only checked, never converted: Python refuses very long integers. An object is kept as its values.
+_decode = json.JSONDecoder(
+    parse_int=len, parse_float=len, parse_constant=_refuse, object_pairs_hook=lambda pairs: [each[1] for each in pairs]
+).raw_decode
 
 
 def escaped(text: str) -> str:
     """Text as the inside of a JSON string."""
     return quoted(text)[1:-1]
+
+
+def _raw_text(index: int, text: str) -> ArgumentText:
+    return ArgumentText(index, escaped(text))
 
 
 def quoted(text: str) -> str:
@@ -112,9 +106,7 @@ class ValueReader(Struct):
     _cursor: Cursor
     nesting: int
     _quote: tuple[str, Delimiter] | None = None
-    _source: str = ""
-    _first: int = 0
-    _bytes: bytes | memoryview = b""
+    _refused: str = ""
 
     def too_deep(self) -> Broken:
         return Broken(f"the arguments are nested more than {self.nesting} levels deep")
@@ -153,8 +145,8 @@ class ValueReader(Struct):
             elif not self._word(sink):
                 yield cursor.wait()
         try:
-            _scan("".join(sink.parts[first:]), 0)
-        except ValueError, StopIteration, RecursionError:
+            _decode("".join(sink.parts[first:]))
+        except ValueError, RecursionError:
             raise Broken("the arguments are not valid JSON") from None
 
     def string(self, sink: Sink) -> Reading[None]:
@@ -186,7 +178,7 @@ class ValueReader(Struct):
             elif character or sink.index is None or cursor.final:
                 yield cursor.wait()
             else:
-                yield Wait(_LEAVES_STRING[quote], ARGUMENTS, sink.parts)
+                yield Wait(_LEAVES_STRING[quote], partial(ArgumentText, sink.index), sink.write)
 
     def raw_string(self, sink: Sink, delimiter: Delimiter, ends: Matcher) -> Reading[None]:
         """Raw text, as a JSON string."""
@@ -213,7 +205,7 @@ class ValueReader(Struct):
             if end == NO and found < len(text):
                 write(cursor.take(found + 1))
             elif sink and sink.index is not None and cursor.at == len(text) and not cursor.final:
-                yield Wait(delimiter.wake, RAW_ARGUMENTS, sink.parts)
+                yield Wait(delimiter.wake, partial(_raw_text, sink.index), write)
             else:
                 yield cursor.wait()
 
@@ -225,25 +217,19 @@ class ValueReader(Struct):
         return end >= 0
 
     def end_of(self, at: int, depth: int) -> int:
-        """The end of the value that starts here, if it is all there and is plain, shallow JSON. Otherwise `NO`."""
+        """The end of the value that starts here, if it is all there and is plain JSON. Otherwise `NO`."""
         text = self._cursor.text
-        if self._quote or depth + _SHALLOW > self.nesting:
+        if self._quote or text is self._refused:
             return NO
-        if self._source is not text or at < self._first:
-            self._source, self._first = text, at
-            self._bytes = memoryview(text[at:].encode("ascii", "replace"))  # A byte a character: positions carry over.
-        end = len(text)
         try:
-            (_skip if text.startswith('"', at) else _shallow_decoder().decode)(self._bytes[at - self._first :])
-        except msgspec.DecodeError as error:
-            # msgspec cannot read a prefix, but tells how far it got: one past the first character that is left over.
-            _, is_trailing, place = error.args[0].partition("trailing characters (byte ")
-            if not is_trailing:
-                return NO
-            end = at + int(place[:-1]) - 1
-        while text[end - 1] in " \t\r\n":
-            end -= 1
-        return end
+            value, end = _decode(text, at)
+        except ValueError, RecursionError:
+            self._refused = text  # An error costs a pass over the text, to count its lines.
+            return NO
+        level = [value]
+        while level := [each for each in level if type(each) is list]:
+            depth, level = depth + 1, [*chain.from_iterable(level)]
+        return end if depth <= self.nesting else NO
 
     def _quote_end(self, text: str, at: int) -> int:
         assert self._quote

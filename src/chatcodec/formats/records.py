@@ -147,6 +147,8 @@ class Calls(_Record, frozen=True, kw_only=True):
     """The template spreads JSON arguments over indented lines."""
     in_content: bool = False
     """The calls are written inside the content block, before its closer."""
+    ends_reasoning: bool = False
+    """A call's opener is what ends the reasoning before it, so reasoning cannot quote a call."""
     anchored: bool = False
     """An opener that holds no marker counts only where a block can start, never in the middle of text."""
 

@@ -5,8 +5,9 @@ CACHE ?= $(HOME)/.cache/chatcodec
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 LLAMA_CPP_PYTHON := 0.3.38
+CORE := jinja request learning formats parsing grammar tokens loading masks server
 
-.PHONY: demo test lint test-engines bench
+.PHONY: demo test test-plain test-hosted lint test-engines bench
 
 demo: $(VENV)/core
 	$(BIN)/python examples/demo.py
@@ -14,10 +15,19 @@ demo: $(VENV)/core
 test: $(VENV)/test
 	$(BIN)/python -m pytest -q
 
+# transformers holds tokenizers back, so the latest release is tested without it, as a plain install has it.
+test-plain: $(VENV)-plain/ready
+	$(VENV)-plain/bin/python -m pytest -q tests/tokens tests/loading tests/masks tests/grammar/test_sampler.py
+
+# The core as it runs inside vLLM: on Python 3.14, with the older tokenizers and llguidance that its host asks for.
+test-hosted: $(VENV)-hosted/ready
+	$(VENV)-hosted/bin/python -m pytest -q $(addprefix tests/,$(CORE))
+
 lint: $(VENV)/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 test-engines: $(VENV)/engines $(CACHE)/llama.cpp/bin/llama-server $(CACHE)/smol.gguf
 	PATH="$$PATH:$(CACHE)/llama.cpp/bin" CHATCODEC_GGUF="$(CACHE)/smol.gguf" $(BIN)/python -m pytest -q -m engines
@@ -36,12 +46,22 @@ $(VENV)/test $(VENV)/dev: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable ".[$(@F)]"
 	touch $@
 
+$(VENV)-plain/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . gguf jsonschema pytest
+	touch $@
+
+$(VENV)-hosted/ready: pyproject.toml
+	python3.14 -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[test]" "llguidance<1.8"
+	touch $@
+
 # pip builds llama-cpp-python in about 8 minutes, so the wheel is kept.
 $(VENV)/engines: $(VENV)/dev
 	$(INSTALL) --dry-run --no-deps --no-index --only-binary :all: --find-links $(CACHE)/wheels \
 		llama-cpp-python==$(LLAMA_CPP_PYTHON) 2>/dev/null \
 		|| $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir $(CACHE)/wheels llama-cpp-python==$(LLAMA_CPP_PYTHON)
-	$(INSTALL) --find-links $(CACHE)/wheels --prefer-binary llama-cpp-python==$(LLAMA_CPP_PYTHON) torch==2.13.0
+	$(INSTALL) --find-links $(CACHE)/wheels --prefer-binary llama-cpp-python==$(LLAMA_CPP_PYTHON) torch
 	touch $@
 
 $(CACHE)/llama.cpp/bin/llama-server:

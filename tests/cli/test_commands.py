@@ -101,7 +101,7 @@ def test_inspect_describes_a_bare_template(run):
 
 def test_inspect_names_overrides(run):
     template = EXAMPLES.parent / "tests" / "templates" / "key_in_tag.jinja"
-    assert "missing-opener (calls)" in succeeded(run("inspect", template))
+    assert "qwen3-coder (calls)" in succeeded(run("inspect", template))
 
 
 def test_inspect_shows_a_prompt_without_a_tokenizer(run):

@@ -92,44 +92,44 @@ OVERRIDDEN = {
         "",
         "<|channel|>commentary to=functions.idle <|constrain|>json<|message|>{}",
     ),
-    "optional-call-id": (chatml(call=("[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]{args}",)), "", "[TOOL_CALLS]idle[ARGS]{}"),
-    "escaped-quotes": (
+    "mistral-v11": (chatml(call=("[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]{args}",)), "", "[TOOL_CALLS]idle[ARGS]{}"),
+    "mistral-v7": (
         replace(BARE, calls=replace(FORMATS["json_array"].calls, section=Block(open=("[TOOL_CALLS][",), close=("]",)))),
         "tojson|safe",
         '[TOOL_CALLS][{"name": "idle", "arguments": {}, "id": "a"}]'.replace('"', "&#34;"),
     ),
-    "missing-opener": (FORMATS["key_in_tag"], "", "<function=idle>\n</function>\n</tool_call>"),
-    "python-tag": (replace(FORMATS["bare_json"], header="<|start_header_id|>"), "", f"<|python_tag|>{IDLE}<|eom_id|>"),
-    "python-list-markers": (
+    "qwen3-coder": (FORMATS["key_in_tag"], "", "<function=idle>\n</function>\n</tool_call>"),
+    "llama-3": (replace(FORMATS["bare_json"], header="<|start_header_id|>"), "", f"<|python_tag|>{IDLE}<|eom_id|>"),
+    "llama-4": (
         replace(VARIANTS["bare_python"], header="<|header_start|>"),
         "",
         "<|python_start|>[idle()]<|python_end|>",
     ),
-    "short-call-id": (
+    "kimi-k2": (
         chatml(
             call=("<|tool_call_begin|>functions.{name}:{index}<|tool_call_argument_begin|>{args}<|tool_call_end|>",)
         ),
         "",
         "<|tool_call_begin|>idle:0<|tool_call_argument_begin|>{}<|tool_call_end|>",
     ),
-    "self-closing-invoke": (
+    "deepseek-dsml": (
         chatml(call=('<｜DSML｜invoke name="{name}">{args}</｜DSML｜invoke>',), pairs=Pairs(pair="<{key}>{value}</>")),
         "",
         '<｜DSML｜invoke name="idle"/>',
     ),
-    "prompted-functools": (chatml(call=("{object}",), object=OBJECT), "functools[", f"functools[{IDLE}]"),
-    "prompted-json-list": (BARE, "<|tool_call|> followed by a JSON list", f"<|tool_call|>[{IDLE}]"),
-    "unshown-python-list": (BARE, "<|im_start|>List of tools: ", "<|tool_call_start|>[idle()]<|tool_call_end|>"),
-    "named-message": (BARE, "<|assistant|>请使用 Json 格式表示调用的参数", "idle\n{}<|observation|>"),
-    "think-tags": (BARE, "<think></think>", "<think>Hm.</think>"),
-    "think-brackets": (BARE, "[THINK][/THINK]", "[THINK]Hm.[/THINK]"),
-    "inner-thought": (BARE, "<|inner_prefix|><|inner_suffix|>", "<|inner_prefix|>Hm.<|inner_suffix|>"),
-    "final-response": (
+    "phi-4-mini": (chatml(call=("{object}",), object=OBJECT), "functools[", f"functools[{IDLE}]"),
+    "granite-3": (BARE, "<|tool_call|> followed by a JSON list", f"<|tool_call|>[{IDLE}]"),
+    "lfm2": (BARE, "<|im_start|>List of tools: ", "<|tool_call_start|>[idle()]<|tool_call_end|>"),
+    "glm-4": (BARE, "<|assistant|>请使用 Json 格式表示调用的参数", "idle\n{}<|observation|>"),
+    "phi-4-reasoning": (BARE, "<think></think>", "<think>Hm.</think>"),
+    "mistral-reasoning": (BARE, "[THINK][/THINK]", "[THINK]Hm.[/THINK]"),
+    "apertus": (BARE, "<|inner_prefix|><|inner_suffix|>", "<|inner_prefix|>Hm.<|inner_suffix|>"),
+    "apriel": (
         BARE,
         "[BEGIN FINAL RESPONSE]",
         "Here are my reasoning steps:\nHm.\n[BEGIN FINAL RESPONSE]\n[END FINAL RESPONSE]",
     ),
-    "response-tags": (
+    "granite-3.3": (
         replace(BARE, reasoning=Block(open=("<t>",), close=("</t>",))),
         "<response></response>",
         "<t>Hm.</t><response></response>",
@@ -145,7 +145,7 @@ def test_a_channel_call_has_many_headers(channel, recipient):
 
 
 def test_a_semicolon_joins_only_calls():
-    format = apply_overrides(*OVERRIDDEN["python-tag"][:2])
+    format = apply_overrides(*OVERRIDDEN["llama-3"][:2])
     parsed = every_way(format, f"{IDLE}; {IDLE}; done")
     assert (calls_of(parsed), parsed["content"]) == ([("idle", {})] * 2, "; done")
 

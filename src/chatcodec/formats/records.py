@@ -143,8 +143,6 @@ class Calls(_Record, frozen=True, kw_only=True):
     first_index: int = 0
     gap: str = ""
     """What is written between content and the calls, on top of any whitespace that their first literal has."""
-    multiline: bool = False
-    """The template spreads JSON arguments over indented lines."""
     in_content: bool = False
     """The calls are written inside the content block, before its closer."""
     ends_reasoning: bool = False
@@ -256,7 +254,10 @@ class Format(_Record, frozen=True, kw_only=True):
         """The Format that `to_json` gave, or an edit of it."""
         try:
             text = text.removeprefix("\ufeff") if isinstance(text, str) else text.decode("utf-8-sig")
-            loaded = msgspec.json.decode(text, type=cls)
+            fields = msgspec.json.decode(text, type=dict)
+            if isinstance(calls := fields.get("calls"), dict):
+                calls.pop("multiline", None)  # Early files of version 1 have this note, which never had an effect.
+            loaded = msgspec.convert(fields, cls)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise LoadError(f"not a valid Format: {error}") from None
         loaded.validate()

@@ -95,9 +95,9 @@ class CallLearner:
     def candidates(self) -> Iterator[Calls]:
         """The ways to read what the template wrote, likeliest first."""
         one, two = self.calls_in(self._one), self.calls_in(self._two) if self._two else ""
-        if found := _JSON_ARGUMENTS.search(one):
+        if _JSON_ARGUMENTS.search(one):
             calls = self._calls(_JSON_ARGUMENTS.sub("{args}", one), _JSON_ARGUMENTS.sub("{args}", two), "{}")
-            yield _with_object(replace(calls, multiline="\n" in found[0]))
+            yield _with_object(calls)
         if learned := learn_pairs(self._render):
             pairs, written = learned
             calls = self._calls(one.replace(written, "{args}"), two.replace(written, "{args}"), "")

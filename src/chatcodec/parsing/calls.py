@@ -16,7 +16,7 @@ from chatcodec.parsing.matching import MORE, NO, REACH, Literal, exactly, first_
 from chatcodec.parsing.objects import NotACall, ObjectReader
 from chatcodec.parsing.pairs import PairReader
 from chatcodec.parsing.schema import schema_of
-from chatcodec.parsing.syntax import CallSyntax, Opener, Shape
+from chatcodec.parsing.syntax import CallPattern, CallSyntax, Opener
 from chatcodec.parsing.values import ValueReader
 from chatcodec.parsing.writers import CallWriter, Draft
 
@@ -29,10 +29,10 @@ class CallReader(Struct):
     _writer: CallWriter
     _tools: Mapping[str, Tool]
     _nesting: int
-    _shape: Shape = Shape("")
+    _pattern: CallPattern = CallPattern("")
     _slots: dict[str, str] = {}
     _matched: tuple[str, int, int] = ("", NO, NO)
-    """The text, the start and the end of the head that `_shape` and `_slots` are from."""
+    """The text, the start and the end of the head that `_pattern` and `_slots` are from."""
     _name: str = ""
     """The name that the last head held, even if that head failed."""
     _sectioned: bool = False
@@ -48,7 +48,7 @@ class CallReader(Struct):
         end = start.section.match(text, at) if start.section.text else at
         if end < 0:
             return end
-        head = self._head(start.shapes, text, end)
+        head = self._head(start.patterns, text, end)
         offered = self._name in self._tools
         if start.plain:
             if head == MORE:
@@ -58,7 +58,7 @@ class CallReader(Struct):
             return end
         if head == MORE and not self._cursor.final:
             return MORE
-        lead = start.shapes[0].head.lead
+        lead = start.patterns[0].head.lead
         if offered or (start.telling and lead.match(text, end) >= 0):
             return end
         if head == MORE:
@@ -81,26 +81,26 @@ class CallReader(Struct):
             return at
         return NO if self._cursor.final or len(text) >= at + REACH else MORE
 
-    def _head(self, shapes: list[Shape], text: str, at: int) -> int:
-        """Match a call up to its body, and keep the shape and the slots."""
+    def _head(self, patterns: list[CallPattern], text: str, at: int) -> int:
+        """Match a call up to its body, and keep the pattern and the slots."""
         self._name = ""
         result = NO
-        for shape in shapes:
+        for pattern in patterns:
             slots: dict[str, str] = {}
-            if shape.head.steps and self._odd is None:
+            if pattern.head.steps and self._odd is None:
                 self._odd = odd_ones(self._tools)
-            end = shape.head.match(text, at, slots, self._odd or ())
+            end = pattern.head.match(text, at, slots, self._odd or ())
             self._name = self._name or slots.get("name", "")
-            is_plain_object = end >= 0 and shape.body == "object" and self._syntax.object_head.match(text, end)
+            is_plain_object = end >= 0 and pattern.body == "object" and self._syntax.object_head.match(text, end)
             if (
                 end >= 0
                 and not is_plain_object
-                and (shape.body == "object" or (shape.body and shape.head.ends_in_slot))
+                and (pattern.body == "object" or (pattern.body and pattern.head.ends_in_slot))
             ):
-                body = self._body_starts(shape, text, skip_space(text, end))
+                body = self._body_starts(pattern, text, skip_space(text, end))
                 end = end if body >= 0 else body
             if end >= 0:
-                self._shape, self._slots, self._name = shape, slots, slots.get("name", "")
+                self._pattern, self._slots, self._name = pattern, slots, slots.get("name", "")
                 self._matched = (text, at, end)
                 return end
             if end == MORE and not self._cursor.final:
@@ -108,12 +108,12 @@ class CallReader(Struct):
             result = min(result, end)
         return result
 
-    def _body_starts(self, shape: Shape, text: str, at: int) -> int:
-        if shape.body == "object" and at < len(text):
+    def _body_starts(self, pattern: CallPattern, text: str, at: int) -> int:
+        if pattern.body == "object" and at < len(text):
             found = _OBJECT_START(text, at)
             return NO if not found else at if found[1] else MORE
         if pairs := self._syntax.pairs:
-            return first_of((shape.tail.lead, *pairs.leads), text, at, final=True)
+            return first_of((pattern.tail.lead, *pairs.leads), text, at, final=True)
         return exactly("{", text, at)
 
     def read(self, start: Opener, inside: int) -> Reading[bool]:
@@ -157,8 +157,7 @@ class CallReader(Struct):
                 return len(writer.events) > earlier
         finally:
             cursor.exact = True
-        if writer.drafts:
-            writer.accept()
+        writer.accept()
         return True
 
     def _goes_on(self, unclosed: bool) -> Reading[bool]:
@@ -177,7 +176,7 @@ class CallReader(Struct):
             if not self._sectioned and separated == NO:
                 return False
             beyond = skip_space(text, max(at, separated))
-            head = self._head(syntax.shapes, text, beyond)
+            head = self._head(syntax.patterns, text, beyond)
             if MORE in (closed, separated, head) and not cursor.final:
                 yield EAGER
             elif head >= 0 and (self._sectioned or not self._name or self._name in self._tools):
@@ -220,30 +219,30 @@ class CallReader(Struct):
         cursor, syntax, writer = self._cursor, self._syntax, self._writer
         text, at, end = self._matched
         if text is not cursor.text or at != cursor.at:
-            end = yield from cursor.settle(partial(self._head, syntax.shapes))
+            end = yield from cursor.settle(partial(self._head, syntax.patterns))
         if end == NO:
-            leads = (shape.head.lead.match(cursor.text, cursor.at) for shape in syntax.shapes)
+            leads = (pattern.head.lead.match(cursor.text, cursor.at) for pattern in syntax.patterns)
             cursor.at = max(cursor.at, *leads)
             raise Broken("the call does not start as this model's calls do")
-        shape, slots = self._shape, self._slots
+        pattern, slots = self._pattern, self._slots
         if plain and slots.get("name", "") not in self._tools and "name" in slots:
             raise NotACall
         cursor.exact = cursor.exact and not (cursor.controls and cursor.is_spelled(cursor.at, end))
         cursor.at = end
-        draft = Draft(writer.events, slots.get("name", ""), self._id(slots) if slots else "")
+        draft = Draft(slots.get("name", ""), self._id(slots) if slots else "", writer.events)
         values = self._values = self._values or ValueReader(cursor, self._nesting, syntax.custom_quote)
         if not writer.partial_calls and (not plain or draft.name):
-            cursor.patience, cursor.closer = shape.patience, shape.closer
+            cursor.patience, cursor.closer = pattern.patience, pattern.closer
         try:
-            if shape.body == "object":
+            if pattern.body == "object":
                 offered = self._tools if plain and not draft.name else None
-                reader = ObjectReader(syntax, cursor, values, writer, draft, offered, shape)
+                reader = ObjectReader(syntax, cursor, values, writer, draft, offered, pattern)
                 if not reader.takes_whole():
                     yield from reader.read()
             else:
-                writer.begin(draft, shape.id_follows)
-                yield from self._arguments(shape, draft, values)
-            while (end := self._tail(shape, slots, cursor.text, cursor.at)) == MORE:
+                writer.begin(draft, pattern.id_follows)
+                yield from self._arguments(pattern, draft, values)
+            while (end := self._tail(pattern, slots, cursor.text, cursor.at)) == MORE:
                 yield cursor.wait()
         finally:
             cursor.patience, cursor.closer = EAGER, ""
@@ -252,50 +251,50 @@ class CallReader(Struct):
         cursor.at = end
         draft.id = draft.id or self._slots.get("id", "")
 
-    def _tail(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
+    def _tail(self, pattern: CallPattern, slots: dict[str, str], text: str, at: int) -> int:
         self._slots = dict(slots)
         if self._syntax.trailing_comma and text.startswith(",", at):
             at += 1
-        end = shape.tail.match(text, at, self._slots)
-        return len(text) if end == MORE and shape.tail.ends_in_slot and self._cursor.final else end
+        end = pattern.tail.match(text, at, self._slots)
+        return len(text) if end == MORE and pattern.tail.ends_in_slot and self._cursor.final else end
 
     def _id(self, slots: dict[str, str]) -> str:
         pattern = self._syntax.record.id
         return fill(pattern, **slots) if pattern and "index" in slots else slots.get("id", "")
 
-    def _arguments(self, shape: Shape, draft: Draft, values: ValueReader) -> Reading[None]:
+    def _arguments(self, pattern: CallPattern, draft: Draft, values: ValueReader) -> Reading[None]:
         cursor, pairs = self._cursor, self._syntax.pairs
-        if shape.body is None:
+        if pattern.body is None:
             draft.write("{}")
         elif pairs:
             schema = schema_of(self._tools.get(draft.name))
             slots = self._slots
-            tail = partial(self._ends_pairs, shape, slots) if shape.tail.lead.text else None
-            last = partial(self._ends_output, shape, slots) if tail and not shape.weak_tail else None
+            tail = partial(self._ends_pairs, pattern, slots) if pattern.tail.lead.text else None
+            last = partial(self._ends_output, pattern, slots) if tail and not pattern.weak_tail else None
             reader = PairReader(pairs, cursor, values, schema, tail, last, self._nesting)
             if not reader.takes_whole(draft):
                 yield from reader.read(draft)
         elif (yield from cursor.next_character()) == "{":
             yield from values.container(draft)
-        elif not shape.weak_tail and (yield from cursor.settle(shape.tail.lead.match)) >= 0:
+        elif not pattern.weak_tail and (yield from cursor.settle(pattern.tail.lead.match)) >= 0:
             draft.write("{}")
         else:
             raise Broken("the arguments are not a JSON object")
 
-    def _ends_pairs(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
+    def _ends_pairs(self, pattern: CallPattern, slots: dict[str, str], text: str, at: int) -> int:
         """The call's tail. A mere bracket may be part of a value, so what follows it must fit too."""
-        end = self._tail(shape, slots, text, at)
-        if end < 0 or not shape.weak_tail or not self._closers:
+        end = self._tail(pattern, slots, text, at)
+        if end < 0 or not pattern.weak_tail or not self._closers:
             return end
         beyond = first_of(self._closers, text, end, final=True)
         if beyond == NO:
             separated = self._syntax.separator.match(text, end)
-            beyond = separated if separated < 0 else shape.head.match(text, separated, {}, self._odd or ())
+            beyond = separated if separated < 0 else pattern.head.match(text, separated, {}, self._odd or ())
         return end if beyond >= 0 or (beyond == MORE and self._cursor.final) else beyond
 
-    def _ends_output(self, shape: Shape, slots: dict[str, str], text: str, at: int) -> int:
+    def _ends_output(self, pattern: CallPattern, slots: dict[str, str], text: str, at: int) -> int:
         """The call's tail, with nothing after it but the section's closer and a stop."""
-        end = self._tail(shape, slots, text, at)
+        end = self._tail(pattern, slots, text, at)
         if end < 0:
             return end
         for optional in (self._closers, self._syntax.stops):

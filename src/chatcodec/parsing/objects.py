@@ -7,8 +7,8 @@ from collections.abc import Container
 from msgspec import Struct
 
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
-from chatcodec.parsing.syntax import CallSyntax, Shape
-from chatcodec.parsing.values import LONGEST_WORD, SCALAR, Collector, ValueReader, literal
+from chatcodec.parsing.syntax import CallPattern, CallSyntax
+from chatcodec.parsing.values import LONGEST_WORD, SCALAR, ValueReader, literal
 from chatcodec.parsing.writers import CallWriter, Draft
 
 _SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]+)"').match  # Two quotes may be the start of three.
@@ -30,7 +30,7 @@ class ObjectReader(Struct):
     _writer: CallWriter
     _draft: Draft
     _offered: Container[str] | None
-    _shape: Shape
+    _pattern: CallPattern
     _has_arguments: bool = False
     _begun: bool = False
 
@@ -48,7 +48,7 @@ class ObjectReader(Struct):
         if self._syntax.has_id and not draft.id:
             draft.id = (rest if rest.lastgroup else head)["id"]
         draft.name, cursor.at = name, rest.end()
-        self._writer.begin(draft, self._shape.id_follows)
+        self._writer.begin(draft, self._pattern.id_follows)
         draft.write(cursor.text[head.end() : end])
         return True
 
@@ -129,9 +129,9 @@ class ObjectReader(Struct):
     def _begin(self) -> None:
         if not self._begun and self._draft.name and (self._has_arguments or self._offered is None):
             self._begun = True
-            self._writer.begin(self._draft, self._shape.id_follows or self._syntax.has_id)
+            self._writer.begin(self._draft, self._pattern.id_follows or self._syntax.has_id)
             if not self._writer.partial_calls:
-                self._cursor.patience, self._cursor.closer = self._shape.patience, self._shape.closer
+                self._cursor.patience, self._cursor.closer = self._pattern.patience, self._pattern.closer
 
     def _quoted_arguments(self, first: str) -> Reading[None]:
         """Some models copy OpenAI's wire format, where the arguments are a string of JSON."""
@@ -153,7 +153,7 @@ class ObjectReader(Struct):
         return str(json.loads((yield from self._value(first))))
 
     def _value(self, first: str) -> Reading[str]:
-        cursor, sink = self._cursor, Collector()
+        cursor, sink = self._cursor, Draft()
         if first in "\"'":
             yield from self._values.string(sink)
         elif first in "{[":

@@ -11,8 +11,9 @@ from chatcodec.parsing.cursor import Broken, Cursor, Reading
 from chatcodec.parsing.matching import MORE, NO, Matcher, exactly, skip_space
 from chatcodec.parsing.objects import scalar
 from chatcodec.parsing.schema import Schema, typed
-from chatcodec.parsing.syntax import PairShape, PairSyntax
-from chatcodec.parsing.values import LONGEST_WORD, SCALAR, WORDS, Collector, Sink, ValueReader, quoted
+from chatcodec.parsing.syntax import PairPattern, PairSyntax
+from chatcodec.parsing.values import LONGEST_WORD, SCALAR, WORDS, ValueReader, quoted
+from chatcodec.parsing.writers import Draft
 
 _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#34;": '"', "&apos;": "'", "&#39;": "'"}
 _ENTITY = re.compile("|".join(_ENTITIES))
@@ -51,22 +52,22 @@ class PairReader:
         self._keys = schema.keys
         self._odd = schema.odd_keys
         self._seen: set[str] = set()
-        self._shape = syntax.shapes[0]
+        self._pattern = syntax.patterns[0]
         self._key = ""
-        self._found = (self._shape, "")
+        self._found = (self._pattern, "")
 
-    def takes_whole(self, sink: Sink) -> bool:
+    def takes_whole(self, sink: Draft) -> bool:
         """A shortcut for `read`, where the pairs and the tail are here, and are spelled as the template spells them."""
-        cursor, shapes = self._cursor, self._syntax.shapes
+        cursor, patterns = self._cursor, self._syntax.patterns
         if self._odd or cursor.controls or not self._tail:
             return False
         text, at, pieces = cursor.text, cursor.at, ["{"]
         heads, later_heads = self._syntax.usual_heads
         while head := heads.match(text, at):
             group = head.lastindex or 0
-            shape, key, heads = shapes[group - 1], head[group].rstrip(), later_heads
-            closer, key = shape.written_closer.replace("{key}", key), self._plain_key(key)
-            value, end = self._usual_value(shape, key, text, head.end())
+            pattern, key, heads = patterns[group - 1], head[group].rstrip(), later_heads
+            closer, key = pattern.written_closer.replace("{key}", key), self._plain_key(key)
+            value, end = self._usual_value(pattern, key, text, head.end())
             if not value or not text.startswith(closer, end):
                 return False
             pieces += (", " if len(pieces) > 1 else "", quoted(key), ": ", value)
@@ -77,12 +78,12 @@ class PairReader:
         sink.write("".join([*pieces, "}"]))
         return True
 
-    def _usual_value(self, shape: PairShape, key: str, text: str, at: int) -> tuple[str | None, int]:
+    def _usual_value(self, pattern: PairPattern, key: str, text: str, at: int) -> tuple[str | None, int]:
         """The value's JSON and its end, if it ends at the first place where it can."""
         quote = self._record.quote
         if not quote:
-            types = shape.types or self._schema.member(key).types
-            end = shape.delimiter.search.find(text, at) - len(shape.delimiter.padding)
+            types = pattern.types or self._schema.member(key).types
+            end = pattern.delimiter.search.find(text, at) - len(pattern.delimiter.padding)
             if end < at or self._may_nest(types):
                 return None, NO
             value = text[at:end] if self._record.escape == "none" else self._plain_value(text[at:end])
@@ -98,7 +99,7 @@ class PairReader:
     def _may_nest(self, types: set[str]) -> bool:
         return self._record.notation == "tags" and (not types or "array" in types or "object" in types)
 
-    def read(self, sink: Sink, as_list: bool = False) -> Reading[None]:
+    def read(self, sink: Draft, as_list: bool = False) -> Reading[None]:
         cursor = self._cursor
         sink.write("[" if as_list else "{")
         count = 0
@@ -109,7 +110,7 @@ class PairReader:
             if end == cursor.at:
                 break
             cursor.at = end
-            self._shape, self._key = self._found
+            self._pattern, self._key = self._found
             key = self._plain_key(self._key)
             self._seen.add(key)
             sink.write((", " if count else "") + ("" if as_list else f"{quoted(key)}: "))
@@ -142,17 +143,17 @@ class PairReader:
 
     def _head(self, text: str, at: int) -> int:
         result = NO
-        for shape in self._syntax.shapes:
+        for pattern in self._syntax.patterns:
             slots: dict[str, str] = {}
-            end = shape.head.match(text, at, slots, self._odd)
+            end = pattern.head.match(text, at, slots, self._odd)
             if end >= 0:
-                self._found = (shape, slots["key"])
+                self._found = (pattern, slots["key"])
                 return end
             result = min(result, end)
         return result
 
     def _closer(self, text: str, at: int) -> int:
-        return self._shape.closer.match(text, at, {"key": self._key})
+        return self._pattern.closer.match(text, at, {"key": self._key})
 
     def _ends(self, start: int, text: str, at: int, bare: bool = False) -> int:
         """Match the pair's closer if a legal continuation follows. After a `bare` value the next key must be known."""
@@ -176,12 +177,12 @@ class PairReader:
         return end if end < 0 else self._ends(at, text, end)
 
     def _raw_ends(self, text: str, at: int) -> int:
-        shape, cursor = self._shape, self._cursor
-        end = self._ends(at, text, at, bare=not shape.delimited)
-        if end >= 0 or not shape.delimited or (end == MORE and not cursor.final):
+        pattern, cursor = self._pattern, self._cursor
+        end = self._ends(at, text, at, bare=not pattern.delimited)
+        if end >= 0 or not pattern.delimited or (end == MORE and not cursor.final):
             return end
         # Two repairs for a closer that was left out. Both want it where the layout, not prose, would have it.
-        before, padding = cursor.preceding(at), shape.delimiter.padding[-1:]
+        before, padding = cursor.preceding(at), pattern.delimiter.padding[-1:]
         if before == " " or (padding and before != padding):
             return end
         repaired = self._last(text, at) if self._last else NO
@@ -190,11 +191,11 @@ class PairReader:
             repaired = head if head < 0 or (key not in self._seen and key in self._schema.names("required")) else NO
         return at if repaired >= 0 else min(end, repaired)
 
-    def _value(self, sink: Sink, schema: Schema) -> Reading[None]:
-        cursor, record, shape = self._cursor, self._record, self._shape
-        types = shape.types or schema.types
-        if shape.padding:
-            padded = yield from cursor.settle(partial(exactly, shape.padding))
+    def _value(self, sink: Draft, schema: Schema) -> Reading[None]:
+        cursor, record, pattern = self._cursor, self._record, self._pattern
+        types = pattern.types or schema.types
+        if pattern.padding:
+            padded = yield from cursor.settle(partial(exactly, pattern.padding))
             cursor.at = max(cursor.at, padded)
         if record.quote:
             yield from self._literal(sink, types)
@@ -203,8 +204,8 @@ class PairReader:
         else:
             yield from self._raw(sink, types)
 
-    def _raw(self, sink: Sink, types: set[str]) -> Reading[None]:
-        escape, delimiter = self._record.escape, self._shape.delimiter
+    def _raw(self, sink: Draft, types: set[str]) -> Reading[None]:
+        escape, delimiter = self._record.escape, self._pattern.delimiter
         if types == _STRING and escape == "none":
             yield from self._values.raw_string(sink, delimiter, self._raw_ends)
             return
@@ -229,7 +230,7 @@ class PairReader:
         value = None if types == _STRING else typed(text, types, self._record.words, self._levels - 1)
         return value or quoted(text)
 
-    def _literal(self, sink: Sink, types: set[str]) -> Reading[None]:
+    def _literal(self, sink: Draft, types: set[str]) -> Reading[None]:
         cursor, record, values = self._cursor, self._record, self._values
         first = yield from cursor.next_character()
         inside = yield from cursor.settle(partial(exactly, record.quote))
@@ -246,10 +247,10 @@ class PairReader:
             sink.write(WORDS.get(word, word))
         yield from self._close()
 
-    def _quoted(self, sink: Sink, types: set[str], inside: int) -> Reading[None]:
+    def _quoted(self, sink: Draft, types: set[str], inside: int) -> Reading[None]:
         record, values = self._record, self._values
         retype = record.quoting == "all" and bool(types) and types != _STRING
-        target = Collector() if retype or record.escape == "xml" else sink
+        target = Draft() if retype or record.escape == "xml" else sink
         if inside < 0 or self._syntax.backslashed:
             yield from values.string(target)
             yield from self._close()
@@ -261,7 +262,7 @@ class PairReader:
             text = json.loads("".join(target.parts))
             sink.write(self._typed(_unescaped(text) if record.escape == "xml" else text, types if retype else _STRING))
 
-    def _nested(self, sink: Sink, schema: Schema, types: set[str]) -> Reading[None]:
+    def _nested(self, sink: Draft, schema: Schema, types: set[str]) -> Reading[None]:
         cursor = self._cursor
         if (yield from cursor.settle(self._head)) == NO:
             yield from self._raw(sink, types)

@@ -6,7 +6,7 @@ and no output makes the parser raise.
 
 import codecs
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import index
 from typing import Any, Protocol
 
@@ -67,7 +67,7 @@ class Parser:
         self._turn.in_reasoning = opening.place == "reasoning"
         self._reader = self._turn.read(opening)
         self._vocabulary = vocabulary
-        self._tokens: _Tokens | None = None
+        self._tokens: tuple[Vocabulary, frozenset[int], codecs.IncrementalDecoder] | None = None
         self._pending: list[str] = []
         self._wake, self._passes, self._write = EAGER
         self._started = self._done = False
@@ -87,18 +87,14 @@ class Parser:
 
     def feed(self, chunk: Chunk) -> list[Event]:
         """Take text, a token id, or a sequence of ids."""
-        if type(chunk) is not str:
-            return self._feed_other(chunk)
-        if self._wake(chunk) is None:
-            self._pending.append(chunk)
-            return [self._passes(chunk)] if self._passes and chunk else []
-        if self._tokens is None or not self._tokens.feeding:
-            self._cursor.controls = None  # In text, a control token cannot be told from its spelling.
-        return self._advance(chunk)
+        if not isinstance(chunk, str):
+            return self._feed_ids((chunk,) if type(chunk) is int else _ids(chunk))
+        self._cursor.controls = None  # In text, a control token cannot be told from its spelling.
+        return self._feed_text(str(chunk))
 
     def finish(self) -> list[Event]:
         """Say that the output is over, and get what was held back."""
-        return self._advance(self._tokens.decode(b"", True) if self._tokens else "", final=True)
+        return self._advance(self._tokens[2].decode(b"", True) if self._tokens else "", final=True)
 
     def parse(self, output: Chunk, is_partial: bool = False) -> Json:
         """The message in a whole output, for a parser that is new. Raises ParseError if a call is broken or cut.
@@ -117,6 +113,12 @@ class Parser:
         for call in message.get("invalid_tool_calls", ()):
             raise ParseError(f"the output holds an invalid call ({call['error']}): {call['raw'][:80]!r}", message)
         return message
+
+    def _feed_text(self, text: str) -> list[Event]:
+        if self._wake(text) is not None:
+            return self._advance(text)
+        self._pending.append(text)
+        return [self._passes(text)] if self._passes and text else []
 
     def _catch_up(self) -> None:
         """Record, as one event, the chunks that went straight out."""
@@ -141,48 +143,31 @@ class Parser:
             self._events.append(TurnEnded(self.ended))
         return self._events[sent:]
 
-    def _feed_other(self, chunk: Any) -> list[Event]:
-        if isinstance(chunk, str):
-            return self.feed("".join(chunk))
-        ids = (chunk,) if type(chunk) is int else _ids(chunk)
-        tokens = self._tokens or self._start_tokens()
+    def _feed_ids(self, ids: Sequence[int]) -> list[Event]:
+        vocabulary, markers, decoder = self._tokens or self._start_tokens()
         events: list[Event] = []
         run: list[bytes] = []
-        tokens.feeding = True
-        try:
-            for token in ids:
-                if token not in tokens.special:
-                    run.append(tokens.token_bytes(token))
-                    continue
-                events += self.feed(tokens.decode(b"".join(run), True))
-                run.clear()
-                text = tokens.token_bytes(token).decode(errors="replace")
-                ends = token in tokens.end_ids and not (text and text in self._syntax.inner_stops)
-                self.ended |= ends
-                events += self._advance("" if ends and text not in self._syntax.format.stops else text, ends, True)
-            return events + self.feed(tokens.decode(b"".join(run), False))
-        finally:
-            tokens.feeding = False
+        for token in ids:
+            if token not in markers:
+                run.append(vocabulary.token_bytes(token))
+                continue
+            events += self._feed_text(decoder.decode(b"".join(run), True))
+            run.clear()
+            text = vocabulary.token_bytes(token).decode(errors="replace")
+            ends = token in vocabulary.end_ids and not (text and self._syntax.format.can_hold(text))
+            self.ended |= ends
+            events += self._advance("" if ends and text not in self._syntax.format.stops else text, ends, True)
+        return events + self._feed_text(decoder.decode(b"".join(run)))
 
-    def _start_tokens(self) -> _Tokens:
-        vocabulary = self._vocabulary()
-        literals = self._syntax.all_literals
+    def _start_tokens(self) -> tuple[Vocabulary, frozenset[int], codecs.IncrementalDecoder]:
+        """The ids that are fed one by one, and a decoder that keeps back the bytes of an unfinished character."""
+        vocabulary, literals = self._vocabulary(), self._syntax.all_literals
         used = sorted((text for text in vocabulary.controls if text.strip() and text in literals), key=len)
-        self._tokens = _Tokens(vocabulary, map(vocabulary.controls.__getitem__, used))
+        markers = vocabulary.end_ids.union(map(vocabulary.controls.__getitem__, used))
+        self._tokens = vocabulary, markers, codecs.getincrementaldecoder("utf-8")("replace")
         if used and not self._started:
             self._cursor.controls = re.compile("|".join(map(re.escape, reversed(used))))
         return self._tokens
-
-
-class _Tokens:
-    """Turns ids into text, keeping back the bytes of a character that is not yet whole."""
-
-    def __init__(self, vocabulary: Vocabulary, markers: Iterable[int]) -> None:
-        self.token_bytes = vocabulary.token_bytes
-        self.end_ids = vocabulary.end_ids
-        self.special = self.end_ids.union(markers)
-        self.decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        self.feeding = False
 
 
 def _ids(chunk: Any) -> list[int]:

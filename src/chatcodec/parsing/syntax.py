@@ -51,7 +51,7 @@ def _marks(mark: Mark, texts: Iterable[str]) -> Marks:
     return [(literal, mark) for literal in _literals(texts)]
 
 
-class Shape:
+class CallPattern:
     """One call pattern, cut at its body: the `{args}` or the `{object}`."""
 
     def __init__(self, pattern: str) -> None:
@@ -70,15 +70,15 @@ class Shape:
 
 
 class Opener:
-    """A `CallStart` made ready for matching. `shapes` are all the call patterns that begin as its own does."""
+    """A `CallStart` made ready for matching. `patterns` are all the call patterns that begin as its own does."""
 
-    def __init__(self, start: CallStart, shapes: list[Shape]) -> None:
+    def __init__(self, start: CallStart, patterns: list[CallPattern]) -> None:
         self.section = Literal(start.section)
-        self.shapes = shapes
+        self.patterns = patterns
         self.first, self.plain, self.anchored, self.telling = start.first, start.plain, start.anchored, start.telling
 
 
-class PairShape:
+class PairPattern:
     """One pair pattern, cut at its value."""
 
     def __init__(self, pairs: Pairs, pattern: str, tails: list[str]) -> None:
@@ -103,10 +103,10 @@ class PairShape:
 class PairSyntax:
     def __init__(self, pairs: Pairs, tails: list[str]) -> None:
         self.record = pairs
-        patterns = dict.fromkeys([*(pattern for _, pattern in pairs.typed), pairs.pair])
-        self.shapes = [PairShape(pairs, pattern, tails) for pattern in patterns]
-        self.leads = [shape.head.lead for shape in self.shapes]
-        self.separator = Literal(pairs.separator if pairs.separator.strip() or self.shapes[0].delimited else ",")
+        texts = dict.fromkeys([*(text for _, text in pairs.typed), pairs.pair])
+        self.patterns = [PairPattern(pairs, text, tails) for text in texts]
+        self.leads = [pattern.head.lead for pattern in self.patterns]
+        self.separator = Literal(pairs.separator if pairs.separator.strip() or self.patterns[0].delimited else ",")
         self.needs_separator = bool(pairs.separator.strip())
         self.quote = (pairs.quote, Delimiter([pairs.quote])) if pairs.quote else None
         self.python_quotes = pairs.quote in ("'", '"')
@@ -115,13 +115,15 @@ class PairSyntax:
 
     @cached_property
     def usual_heads(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
-        """The head of the first pair, and of a later one, as the template spells them. Group n is shape n's key."""
-        pairs, shapes = self.record, self.shapes
+        """The head of the first pair, and of a later one, as the template spells them. Group n is pattern n's key."""
+        pairs, patterns = self.record, self.patterns
         is_exact = pairs.quoting == "strings" and pairs.escape != "xml"
-        is_usual = is_exact if pairs.quote else all(shape.delimited for shape in shapes)
-        is_usual = is_usual and all(shape.head.regex and len(shape.head.steps) == 1 for shape in shapes)
+        is_usual = is_exact if pairs.quote else all(pattern.delimited for pattern in patterns)
+        is_usual = is_usual and all(pattern.head.regex and len(pattern.head.steps) == 1 for pattern in patterns)
         no_tail = "".join(f"(?!{SPACE}{re.escape(atom)})" for atom in _first_atoms(self._tails))
-        heads = "|".join(shape.head.regex + re.escape(shape.padding) for shape in shapes) if is_usual else "(?!)"
+        heads = (
+            "|".join(pattern.head.regex + re.escape(pattern.padding) for pattern in patterns) if is_usual else "(?!)"
+        )
         return re.compile(f"{no_tail}{SPACE}(?:{heads})"), re.compile(
             f"{no_tail}{re.escape(pairs.separator)}(?:{heads})"
         )
@@ -130,27 +132,29 @@ class PairSyntax:
 class CallSyntax:
     def __init__(self, calls: Calls, format: Format) -> None:
         self.record = calls
-        patterns = [*calls.call, *calls.tolerated]
+        texts = [*calls.call, *calls.tolerated]
         if calls.empty is not None:
             usual, empty = ("".join(pattern.split()) for pattern in (calls.spelled(calls.call[0]), calls.empty))
             if empty != fill(usual, args=""):
-                patterns.insert(len(patterns) if usual.startswith(empty) else 0, calls.empty)
-        self.shapes = [Shape(pattern) for pattern in patterns]
-        by_lead: dict[str, list[Shape]] = {}
-        for shape in self.shapes:
-            by_lead.setdefault(shape.head.lead.text, []).append(shape)
+                texts.insert(len(texts) if usual.startswith(empty) else 0, calls.empty)
+        self.patterns = [CallPattern(text) for text in texts]
+        by_lead: dict[str, list[CallPattern]] = {}
+        for pattern in self.patterns:
+            by_lead.setdefault(pattern.head.lead.text, []).append(pattern)
         openers = (*(calls.section.open or ("",)), *calls.tolerated_section.open)
         section_closers = calls.section.close + calls.tolerated_section.close
         starts = {(start.section, split(start.pattern)[0].strip()): start for start in reversed(call_starts(format))}
-        self.starts = [Opener(starts[opener, lead], shapes) for opener in openers for lead, shapes in by_lead.items()]
+        self.starts = [
+            Opener(starts[opener, lead], patterns) for opener in openers for lead, patterns in by_lead.items()
+        ]
         self.inline_starts = [start for start in self.starts if not start.anchored]
         self.marked_starts = [start for start in self.inline_starts if not start.plain]
-        self.leads = [shape.head.lead for shape in self.shapes if not is_plain(shape.head.lead.text)]
+        self.leads = [pattern.head.lead for pattern in self.patterns if not is_plain(pattern.head.lead.text)]
         self.section_closers = _literals(section_closers)
         self.separator = Literal(calls.separator or "")
         self.plain_separator = bool(self.separator.text) and is_plain(self.separator.text)
         self.stops = _literals(format.stops)
-        tails = [shape.tail.lead.text for shape in self.shapes]
+        tails = [pattern.tail.lead.text for pattern in self.patterns]
         self.pairs = PairSyntax(calls.pairs, tails) if calls.pairs else None
         self.trailing_comma = bool(calls.pairs and calls.pairs.separator.strip() == ",")
         self.custom_quote = self.pairs.quote if self.pairs and not self.pairs.python_quotes else None
@@ -159,7 +163,7 @@ class CallSyntax:
         self.object_head, self.object_end = _usual_object(calls.object or "")
         self.has_id = "id" in self.paths.values()
         # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.
-        closers = [*tails, *(shape.closer for shape in self.shapes)]
+        closers = [*tails, *(pattern.closer for pattern in self.patterns)]
         self.call_closers = _literals(closer for closer in closers if not is_plain(closer))
         resume_points = [*openers, *section_closers, *format.content.close, calls.separator or ""]
         marked = [text for text in resume_points if not is_plain(text)]
@@ -186,7 +190,7 @@ def _with_synonyms(paths: dict[tuple[str, ...], str]) -> dict[tuple[str, ...], s
     return {(*home, key): "args" for home in homes for key in _SYNONYMS} | paths
 
 
-class Watch:
+class Expected:
     """What can come at one place of a turn: literals, then calls, then stops, in that order of precedence."""
 
     def __init__(self, marks: Marks, starts: list[Opener], stops: Marks) -> None:
@@ -221,21 +225,16 @@ class Syntax:
         separator = format.calls.separator if format.calls and not format.calls.section.open else None
         # Punctuation between calls is framing only before another call, which the call reader sees to.
         separators = () if separator is None or is_plain(separator) else (separator,)
-        self.between = Watch(openers + _marks(Mark.CLOSE, closers), starts, stops)
-        self.after_call = Watch(openers + _marks(Mark.CLOSE, closers + separators), starts, stops)
-        self.openers = Watch(openers, [], [])
-        self.content = Watch(_marks(Mark.CLOSE, content.close), inline, stops)
-        self.reasoning = Watch(_marks(Mark.CLOSE, reasoning.close), marked, stops)
-        self.reasoning_end = Watch(self.reasoning.marks, [], [])
+        self.between = Expected(openers + _marks(Mark.CLOSE, closers), starts, stops)
+        self.after_call = Expected(openers + _marks(Mark.CLOSE, closers + separators), starts, stops)
+        self.openers = Expected(openers, [], [])
+        self.content = Expected(_marks(Mark.CLOSE, content.close), inline, stops)
+        self.reasoning = Expected(_marks(Mark.CLOSE, reasoning.close), marked, stops)
+        self.reasoning_end = Expected(self.reasoning.marks, [], [])
 
     @cached_property
     def all_literals(self) -> str:
         return "\0".join([*self.format.literals(), *self.format.stops])
-
-    @cached_property
-    def inner_stops(self) -> str:
-        """The literals that a turn goes on after. An end token that occurs in them need not end it."""
-        return "\0".join(self.format.literals())
 
 
 syntax_of = lru_cache(maxsize=256)(Syntax)

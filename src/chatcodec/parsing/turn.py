@@ -10,7 +10,7 @@ from chatcodec.formats.records import markers_in
 from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import EAGER, Cursor, Cut, Reading, Wait
 from chatcodec.parsing.matching import MORE, NO, exactly
-from chatcodec.parsing.syntax import Mark, Marks, Opener, Syntax, Watch
+from chatcodec.parsing.syntax import Expected, Mark, Marks, Opener, Syntax
 from chatcodec.parsing.writers import CallWriter, TextWriter
 
 # Looking a member up on an Enum is slow, for as often as these are.
@@ -48,8 +48,7 @@ class TurnReader(Struct):
         while mark is not None and mark is not _STOP:
             self.in_reasoning = mark is _REASONING
             if mark is _REASONING or mark is _CONTENT:
-                if not self._is_past_framing():
-                    yield from self._framing()
+                yield from self._framing()
                 mark = yield from self._reasoning() if mark is _REASONING else self._content()
             elif cursor.final and cursor.at == len(cursor.text):
                 break
@@ -57,16 +56,16 @@ class TurnReader(Struct):
                 mark = yield from self._between(syntax.after_call if mark is _CALLS else syntax.between, True)
         self.stopped = mark is _STOP or bool(self._calls and self._calls.stopped)
 
-    def _look(self, watch: Watch) -> Mark | int:
+    def _look(self, expected: Expected) -> Mark | int:
         """What is at the cursor: a mark, `NO` or `MORE`. At the end of the output, `MORE` is a literal cut short."""
         cursor = self._cursor
         text, at = cursor.text, cursor.at
-        if text[at : at + 1] not in watch.initials and at < len(text) and "" not in watch.initials:
+        if text[at : at + 1] not in expected.initials and at < len(text) and "" not in expected.initials:
             return NO
-        found = self._literal(watch.marks)
+        found = self._literal(expected.marks)
         if type(found) is Mark or (found == MORE and not cursor.final):
             return found
-        for start in watch.starts:
+        for start in expected.starts:
             assert self._calls
             end = self._calls.opens(start, text, at)
             if end >= 0:
@@ -76,7 +75,7 @@ class TurnReader(Struct):
                 return MORE
             if end == MORE and not start.plain:
                 found = MORE
-        stop = self._literal(watch.stops)
+        stop = self._literal(expected.stops)
         return stop if isinstance(stop, Mark) or stop == MORE else found
 
     def _literal(self, marks: Marks) -> Mark | int:
@@ -101,23 +100,23 @@ class TurnReader(Struct):
                 result = MORE
         return result
 
-    def _decide(self, watch: Watch, found: Mark | int) -> Reading[Mark | None]:
+    def _decide(self, expected: Expected, found: Mark | int) -> Reading[Mark | None]:
         """Wait until the text at the cursor is known to be a mark or not, after a `_look` that `found` none."""
         cursor = self._cursor
         while found == MORE and not cursor.final:
             yield EAGER
-            found = self._look(watch)
+            found = self._look(expected)
         if type(found) is Mark:
             return found
         if found == MORE and markers_in(cursor.text[cursor.at :]):
-            return self._cut_short(watch)
+            return self._cut_short(expected)
         return None
 
-    def _cut_short(self, watch: Watch) -> Mark:
+    def _cut_short(self, expected: Expected) -> Mark:
         """The output ends in a literal, past its first marker. That is no text: it is framing, or a cut call."""
         self._end = len(self._cursor.text)
         self._start = None
-        return _CLOSE if self._literal(watch.marks) == MORE or not watch.starts else _CALLS
+        return _CLOSE if self._literal(expected.marks) == MORE or not expected.starts else _CALLS
 
     def _enter(self, mark: Mark) -> bool:
         """Pass the mark that was decided on, unless it starts calls, which must be read."""
@@ -128,8 +127,7 @@ class TurnReader(Struct):
             self._call_writer.reject(cursor.take(self._end), str(Cut()))
         else:
             return False
-        if cursor.prefilled:
-            self._skip_prefilled()
+        self._skip_prefilled()
         return True
 
     def _read_calls(self) -> Reading[bool]:
@@ -137,42 +135,31 @@ class TurnReader(Struct):
         assert self._calls
         assert self._start
         are_calls = yield from self._calls.read(self._start, self._end)
-        if are_calls and self._cursor.prefilled:
+        if are_calls:
             self._skip_prefilled()
         return are_calls
 
     def _skip_prefilled(self) -> None:
         self._content_writer.skip = max(0, self._cursor.prefilled - self._cursor.position)
 
-    def _between(self, watch: Watch, framed: bool) -> Reading[Mark | None]:
+    def _between(self, expected: Expected, framed: bool) -> Reading[Mark | None]:
         """Where any block may start. `framed` says that a marker came just before."""
         cursor, content = self._cursor, self._content_writer
-        space = cursor.skip_space()
-        if cursor.at == len(cursor.text):
-            spaces = [space]
-            while cursor.at == len(cursor.text) and not cursor.final:
-                yield EAGER
-                spaces.append(cursor.skip_space())
-            space = "".join(spaces)
+        spaces = [cursor.skip_space()]
+        while cursor.at == len(cursor.text) and not cursor.final:
+            yield EAGER
+            spaces.append(cursor.skip_space())
+        space = "".join(spaces)
         if cursor.at == len(cursor.text):
             if not framed:
                 content.write(space, "")
             return None
-        found = self._look(watch)
-        mark = found if type(found) is Mark else (yield from self._decide(watch, found))
+        found = self._look(expected)
+        mark = found if type(found) is Mark else (yield from self._decide(expected, found))
         if mark and (self._enter(mark) or (yield from self._read_calls())):
             return mark
         content.write(space[space.rfind("\n") + 1 :] if framed and not (content.begun or content.skip) else space)
         return (yield from self._content(1))
-
-    def _is_past_framing(self) -> bool:
-        """`_framing`, where the opener has just its own whitespace after it."""
-        cursor = self._cursor
-        end = cursor.at + len(self._padding)
-        if cursor.text.startswith(self._padding, cursor.at) and cursor.text[end : end + 1].strip():
-            cursor.at = end
-            return True
-        return False
 
     def _framing(self) -> Reading[None]:
         """Pass the whitespace that belongs to the opener just read: its own, and any newlines."""
@@ -188,28 +175,28 @@ class TurnReader(Struct):
                 return
             yield EAGER
 
-    def _text(self, field: TextWriter | None, watch: Watch, known: int = 0) -> Reading[Mark | None]:
+    def _text(self, field: TextWriter | None, expected: Expected, known: int = 0) -> Reading[Mark | None]:
         """Send text up to the next mark, and leave the cursor there. With no field, only pass over it.
 
         The first `known` characters start no mark.
         """
         cursor = self._cursor
         while True:
-            piece = cursor.take(watch.search.find(cursor.text, cursor.at + known))
+            piece = cursor.take(expected.search.find(cursor.text, cursor.at + known))
             known = 0
             if field and piece:
                 field.write(piece)
             if cursor.at < len(cursor.text):
-                found = self._look(watch)
-                if mark := found if type(found) is Mark else (yield from self._decide(watch, found)):
+                found = self._look(expected)
+                if mark := found if type(found) is Mark else (yield from self._decide(expected, found)):
                     return mark
                 known = 1
             elif cursor.final:
                 return None
             elif field is None:
-                yield Wait(watch.wake)
+                yield Wait(expected.wake)
             else:
-                yield EAGER if field.held or field.skip else Wait(watch.wake, field.event, field.release)
+                yield EAGER if field.held or field.skip else Wait(expected.wake, field.event, field.release)
 
     def _content(self, known: int = 0) -> Reading[Mark | None]:
         content = self._content_writer

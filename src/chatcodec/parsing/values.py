@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from json.encoder import encode_basestring
-from typing import Protocol
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +16,7 @@ from msgspec import Struct
 from chatcodec.parsing.cursor import Broken, Cursor, Reading, Wait
 from chatcodec.parsing.events import ArgumentText
 from chatcodec.parsing.matching import MORE, NO, SPACE, Matcher, Search, exactly, skip_space
+from chatcodec.parsing.writers import Draft
 
 LONGEST_WORD = 10_000
 SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|[Tt]rue|[Ff]alse|null|None")
@@ -67,28 +67,6 @@ def quoted(text: str) -> str:
     return encode_basestring(text)
 
 
-class Sink(Protocol):
-    """Where JSON text goes. `index` is set while a client receives it as it comes."""
-
-    parts: list[str]
-    index: int | None
-
-    def write(self, piece: str) -> None: ...
-
-
-class Collector:
-    """A sink that only keeps its text."""
-
-    __slots__ = ("index", "parts")
-
-    def __init__(self) -> None:
-        self.parts: list[str] = []
-        self.index: int | None = None
-
-    def write(self, piece: str) -> None:
-        self.parts.append(piece)
-
-
 class Delimiter:
     """What may end a raw string: where to look, and the padding before it that is no part of the string."""
 
@@ -111,7 +89,7 @@ class ValueReader(Struct):
     def too_deep(self) -> Broken:
         return Broken(f"the arguments are nested more than {self.nesting} levels deep")
 
-    def container(self, sink: Sink, depth: int = 0) -> Reading[None]:
+    def container(self, sink: Draft, depth: int = 0) -> Reading[None]:
         """The list or object whose bracket is at the cursor, and which is `depth` levels down already."""
         cursor = self._cursor
         if self._whole(sink, depth):
@@ -149,7 +127,7 @@ class ValueReader(Struct):
         except ValueError, RecursionError:
             raise Broken("the arguments are not valid JSON") from None
 
-    def string(self, sink: Sink) -> Reading[None]:
+    def string(self, sink: Draft) -> Reading[None]:
         """The string, with backslash escapes, whose quote is at the cursor."""
         cursor = self._cursor
         quote = cursor.text[cursor.at]
@@ -180,14 +158,14 @@ class ValueReader(Struct):
             else:
                 yield Wait(_LEAVES_STRING[quote], partial(ArgumentText, sink.index), sink.write)
 
-    def raw_string(self, sink: Sink, delimiter: Delimiter, ends: Matcher) -> Reading[None]:
+    def raw_string(self, sink: Draft, delimiter: Delimiter, ends: Matcher) -> Reading[None]:
         """Raw text, as a JSON string."""
         sink.write('"')
         yield from self.raw(lambda piece: sink.write(escaped(piece)), delimiter, ends, sink)
         sink.write('"')
 
     def raw(
-        self, write: Callable[[str], object], delimiter: Delimiter, ends: Matcher, sink: Sink | None = None
+        self, write: Callable[[str], object], delimiter: Delimiter, ends: Matcher, sink: Draft | None = None
     ) -> Reading[None]:
         """Any text, up to the first delimiter that `ends` accepts. The cursor goes to where `ends` says."""
         cursor, padding = self._cursor, delimiter.padding
@@ -209,7 +187,7 @@ class ValueReader(Struct):
             else:
                 yield cursor.wait()
 
-    def _whole(self, sink: Sink, depth: int) -> bool:
+    def _whole(self, sink: Draft, depth: int) -> bool:
         """A shortcut: take the list, object or string here at once, if `end_of` knows it."""
         end = self.end_of(self._cursor.at, depth)
         if end >= 0:
@@ -241,7 +219,7 @@ class ValueReader(Struct):
         follower = skip_space(text, end)
         return MORE if follower == len(text) else end if text[follower] in ",:]}" else NO
 
-    def _word(self, sink: Sink) -> bool:
+    def _word(self, sink: Draft) -> bool:
         """Take a number, a constant or a bare key. False if more text is needed."""
         cursor = self._cursor
         text, at = cursor.text, cursor.at
@@ -267,7 +245,7 @@ def literal(text: str, nesting: int) -> str | None:
         return WORDS.get(text, text)
     if not text.startswith(("{", "[", '"')) or text.startswith('"""'):  # A docstring is text, quotes and all.
         return None
-    cursor, sink = Cursor(text, final=True), Collector()
+    cursor, sink = Cursor(text, final=True), Draft()
     reader = ValueReader(cursor, nesting)
     try:
         next(reader.string(sink) if text[0] == '"' else reader.container(sink), None)

@@ -42,11 +42,11 @@ class TextWriter(Struct):
 
 
 class Draft(Struct, eq=False):
-    """A call that is being read. `parts` join to its arguments as JSON."""
+    """A call that is being read, or a value on its own. `parts` join to its JSON."""
 
-    _events: list[Event]
-    name: str
-    id: str
+    name: str = ""
+    id: str = ""
+    _events: list[Event] = []
     parts: list[str] = []
     index: int | None = None
     """Set once its `CallBegun` has been sent."""

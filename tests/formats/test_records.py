@@ -43,6 +43,15 @@ def test_a_bad_field_is_named(fields, named):
         Format.from_json(json.dumps(fields))
 
 
+def test_a_file_with_the_multiline_note_loads_whole():
+    calls = {"call": ["<c>{name}</c>{args}"], "section": {}, "separator": "", "multiline": True, "anchored": True}
+    origins = {"calls": "learned, override missing-opener"}
+    saved = {"version": 1, "content": {}, "calls": calls, "stops": ["<e>"], "origins": origins}
+    loaded = Format.from_json(json.dumps(saved))
+    del calls["multiline"]
+    assert json.loads(loaded.to_json()) == saved
+
+
 def test_name_and_markers():
     format = FORMATS["tagged_json"]
     assert format.name == "JSON object calls after <tool_call>; reasoning in <think>"

@@ -121,12 +121,9 @@ class PairSyntax:
         is_usual = is_exact if pairs.quote else all(pattern.delimited for pattern in patterns)
         is_usual = is_usual and all(pattern.head.regex and len(pattern.head.steps) == 1 for pattern in patterns)
         no_tail = "".join(f"(?!{SPACE}{re.escape(atom)})" for atom in _first_atoms(self._tails))
-        heads = (
-            "|".join(pattern.head.regex + re.escape(pattern.padding) for pattern in patterns) if is_usual else "(?!)"
-        )
-        return re.compile(f"{no_tail}{SPACE}(?:{heads})"), re.compile(
-            f"{no_tail}{re.escape(pairs.separator)}(?:{heads})"
-        )
+        heads = "|".join(each.head.regex + re.escape(each.padding) for each in patterns) if is_usual else "(?!)"
+        first, later = (re.compile(f"{no_tail}{gap}(?:{heads})") for gap in (SPACE, re.escape(pairs.separator)))
+        return first, later
 
 
 class CallSyntax:

@@ -5,8 +5,7 @@ import pytest
 
 from chatcodec import ChatTemplate, LimitError, Limits, TemplateError, TemplateRaised
 from chatcodec.jinja import Program
-from chatcodec.jinja.compiler.scopes import Source
-from chatcodec.jinja.compiler.statements import Statements
+from chatcodec.jinja.compiler import write_source
 from chatcodec.jinja.syntax import Survey, parse
 from random_templates import FILTERS, METHODS, PRIVATE, escape_attempts
 
@@ -28,10 +27,9 @@ def test_no_template_text_enters_the_python_source():
     tree = parse(
         "zzz{% macro zzz(zzz1='zzz') %}{{ zzz1.zzz(zzz=1)|zzz }}{% endmacro %}{% set zzz.zzz = {'zzz': zzz()} %}"
     )
-    source = Source(with_spans=False)
-    Statements(source, Survey(tree), {}).template(tree)
+    source = write_source(tree, Survey(tree), {}, with_spans=False)
     assert "zzz" in source.constants.values()
-    assert "zzz" not in source.code()
+    assert "zzz" not in "".join(source.lines)
 
 
 def test_objects_are_seen_as_plain_data():

@@ -1,4 +1,6 @@
-"""One template, ready to run. It is compiled on first use, once without spans and once with them."""
+"""`Program`: a parsed template that can be run. It is compiled on first use, once without spans and once with them."""
+
+__lazy_modules__ = ["chatcodec.jinja.compiler"]
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -10,23 +12,25 @@ from jinja2.runtime import LoopContext, Undefined
 from chatcodec.base.errors import ChatError, LimitError, TemplateError
 from chatcodec.base.limits import Limits
 from chatcodec.jinja import spans
+from chatcodec.jinja.compiler import write_source
 from chatcodec.jinja.runtime import library, sandbox, strings
 from chatcodec.jinja.runtime.run import CONTAINERS, FEW_PIECES, SMALL, UNCHECKED_CHARS, Run
-from chatcodec.jinja.runtime.tool_list_cache import UNSTEADY, ToolListCache
+from chatcodec.jinja.runtime.tool_list_cache import ToolListCache
 from chatcodec.jinja.syntax import Survey, parse
 
-Compiled = Callable[[Run, dict[str, Any]], None]
+type _Compiled = tuple[Callable[..., None], list[int]]
+"""The function, and the template's line for each of its lines."""
 
 _BUILTINS: tuple[Any, ...] = (
     *(TypeError, bool, dict, int, isinstance, iter, len, list, slice, str, type, LoopContext, Undefined),
-    *(sandbox.Methods, sandbox.Namespace, sandbox.namespace_of, sandbox.attribute, sandbox.field, sandbox.item),
+    *(sandbox.Macro, sandbox.Namespace, sandbox.namespace_of, sandbox.attribute, sandbox.field, sandbox.item),
     *(sandbox.call, sandbox.call_method, sandbox.add, sandbox.multiply, sandbox.power, sandbox.modulo),
     *(strings.concat, library.text, spans.escaped, spans.safe),
 )
 _VALUES = {"MISSING": sandbox.MISSING, "UNESCAPED": spans.UNESCAPED, "SIZED": frozenset({*CONTAINERS, range})}
 _RUNTIME = {each.__name__: each for each in _BUILTINS} | _VALUES
 """All the names that compiled code has, besides its constants."""
-_ORIGINS = "__origins__"
+_FILE = "<chat template>"
 _TOO_DEEP = "the template nests too deeply"
 
 
@@ -50,10 +54,10 @@ class Program:
         self.limits = limits
         try:
             self._tree = parse(source)
+            self.survey = Survey(self._tree)
         except RecursionError:
             raise LimitError(_TOO_DEEP) from None
-        self.survey = Survey(self._tree)
-        self._compiled: list[Compiled | None] = [None, None]
+        self._compiled: list[_Compiled | None] = [None, None]
 
     def run(
         self,
@@ -63,13 +67,13 @@ class Program:
         tool_list_cache: ToolListCache | None = None,
     ) -> tuple[str, list[str]]:
         """The text, and the pieces that join to it."""
-        compiled = self._compiled[with_spans] or self._compile(with_spans)
+        render, origins = self._compiled[with_spans] or self._compile(with_spans)
         out: list[str] = []
-        run = Run(variables, self.limits, now, out, tool_list_cache)
+        run = Run(variables, self.limits, now, out)
         try:
-            compiled(run, variables)
+            render(run, variables, tool_list_cache.list_tools if tool_list_cache else _run_loop)
         except Exception as error:
-            raise _explained(error) from None
+            raise _explained(error, origins) from None
         if len(out) > FEW_PIECES and (with_spans or run.started or len(out) > UNCHECKED_CHARS // SMALL):
             run.check_output()
         text = "".join(out)
@@ -77,27 +81,25 @@ class Program:
             run.check_size(len(text))
         return text, out
 
-    def _compile(self, with_spans: bool) -> Compiled:
-        from chatcodec.jinja.compiler.scopes import Source
-        from chatcodec.jinja.compiler.statements import Statements
-
-        source = Source(with_spans)
+    def _compile(self, with_spans: bool) -> _Compiled:
         try:
-            Statements(source, self.survey, self.defaults).template(self._tree)
-            code = compile(source.code(), "<chat template>", "exec")
+            source = write_source(self._tree, self.survey, self.defaults, with_spans)
+            code = compile("\n".join(source.lines), _FILE, "exec")
         except (RecursionError, MemoryError, SyntaxError) as error:  # Python's parser has each of these for depth.
             raise LimitError(_TOO_DEEP) from error
-        names = {"__builtins__": _RUNTIME, _ORIGINS: source.origins, UNSTEADY: source.unsteady, **source.constants}
-        names["join"] = spans.join if with_spans else "".join
+        names = {"__builtins__": _RUNTIME, "join": spans.join if with_spans else "".join, **source.constants}
         exec(code, names)
-        compiled: Compiled = names["render"]
-        self._compiled[with_spans] = compiled
+        compiled = self._compiled[with_spans] = names["render"], source.origins
         return compiled
 
 
-def _explained(error: Exception) -> ChatError:
-    frames = [(frame.f_globals, line) for frame, line in walk_tb(error.__traceback__)]
-    line = next((names[_ORIGINS][line - 1] for names, line in reversed(frames) if _ORIGINS in names), None)
+def _run_loop(_run: Run, _which: object, loop: Callable[[], None], *_inputs: Any) -> None:
+    loop()
+
+
+def _explained(error: Exception, origins: list[int]) -> ChatError:
+    lines = [origins[line - 1] for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == _FILE]
+    line = lines[-1] if lines else None
     if isinstance(error, TemplateError):
         return type(error)(error.reason, error.line or line)
     if isinstance(error, ChatError):

@@ -70,7 +70,7 @@ class Mixed(SpanText):
 
 
 class SafeMixed(Markup):
-    """What `|safe` makes of a `Text`: as in Jinja, adding a string to it escapes that string."""
+    """What `|safe` makes of a `SpanText`: as in Jinja, adding a string to it escapes that string."""
 
     __slots__ = ("leaves",)
     leaves: tuple[str, ...]

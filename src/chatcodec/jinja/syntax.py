@@ -1,13 +1,17 @@
-"""Template text to Jinja's syntax tree, with the settings of transformers."""
+"""Parses a template with the settings of transformers, and reads facts from its syntax tree."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
+from jinja2.compiler import find_undeclared
 from jinja2.ext import Extension, LoopControlExtension
 from jinja2.parser import Parser
 
 from chatcodec.base.errors import TemplateError
+
+IMPLICIT_PARAMETERS = ("caller", "kwargs", "varargs")
 
 
 class _Generation(Extension):
@@ -37,18 +41,51 @@ def walk(*roots: nodes.Node) -> Iterator[nodes.Node]:
     while stack:
         node = stack.pop()
         yield node
-        for field in node.fields:
-            child = getattr(node, field)
-            if type(child) is list:
-                stack += [each for each in child if isinstance(each, nodes.Node)]
-            elif isinstance(child, nodes.Node):
-                stack.append(child)
+        stack += node.iter_child_nodes()
 
 
-def is_unsteady(node: nodes.Node) -> bool:
-    """Whether this may name something that gives another result each time."""
-    name = node.value if type(node) is nodes.Const else getattr(node, "name", None)
-    return name in ("strftime_now", "lipsum", "random")
+def chain(node: nodes.BinExpr) -> list[nodes.Expr]:
+    """The operands of `a + b + c`, which Jinja nests to the left."""
+    operands, left = [node.right], node.left
+    while type(left) is type(node):
+        operands.append(left.right)
+        left = left.left
+    return [left, *reversed(operands)]
+
+
+def literal_text(node: nodes.Node) -> str | None:
+    return node.value if type(node) is nodes.Const and isinstance(node.value, str) else None
+
+
+class Signature(NamedTuple):
+    """A macro's parameters, and which of `caller`, `kwargs` and `varargs` its body takes after them."""
+
+    name: str
+    parameters: tuple[str, ...]
+    extras: tuple[str, ...]
+
+    @classmethod
+    def of(cls, node: nodes.Macro | nodes.CallBlock) -> Self:
+        parameters = tuple(parameter.name for parameter in node.args)
+        used = find_undeclared(node.body, IMPLICIT_PARAMETERS)
+        extras = tuple(name for name in IMPLICIT_PARAMETERS if name in used and name not in parameters)
+        return cls(getattr(node, "name", "caller"), parameters, extras)
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any], missing: Any) -> list[Any]:
+        """The arguments in the order of the compiled body's parameters."""
+        kwargs, known = dict(kwargs), len(self.parameters)
+        bound: list[Any] = [*args[:known], *(kwargs.pop(name, missing) for name in self.parameters[len(args) :])]
+        if "caller" in self.extras:
+            bound.append(kwargs.pop("caller", missing))
+        if "kwargs" in self.extras:
+            bound.append(kwargs)
+        elif kwargs:
+            raise TypeError(f"macro {self.name!r} takes no keyword argument {next(iter(kwargs))!r}")
+        if "varargs" in self.extras:
+            bound.append(tuple(args[known:]))
+        elif len(args) > known:
+            raise TypeError(f"macro {self.name!r} takes not more than {known} argument(s)")
+        return bound
 
 
 class Survey:
@@ -57,7 +94,7 @@ class Survey:
     def __init__(self, tree: nodes.Template) -> None:
         self.bindings: Counter[str] = Counter()
         """How often each name is assigned, or declared as a parameter or macro."""
-        self.macros: dict[str, nodes.Macro] = {}
+        self.macros: dict[str, Signature] = {}
         self.variables: set[str] = set()
         """The names that are read."""
         self.attributes: set[str] = set()
@@ -66,10 +103,7 @@ class Survey:
         self.literals: set[str] = set()
         self.roles: set[str] = set()
         """The literals that something called a role is compared with."""
-        self.is_unsteady = False
         for node in walk(tree):
-            if type(node) in (nodes.Name, nodes.Const, nodes.Filter) and is_unsteady(node):
-                self.is_unsteady = True
             if type(node) is nodes.Name:
                 if node.ctx == "load":
                     self.variables.add(node.name)
@@ -85,7 +119,7 @@ class Survey:
                 self.changing.add(node.attr)
             elif type(node) is nodes.Macro:
                 self.bindings[node.name] += 1
-                self.macros[node.name] = node
+                self.macros[node.name] = Signature.of(node)
 
     def _compared(self, comparison: nodes.Compare) -> None:
         inside = list(walk(comparison))

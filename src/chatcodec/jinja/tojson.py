@@ -11,7 +11,6 @@ from typing import Any
 
 import msgspec
 
-from chatcodec.base.cache import Cache
 from chatcodec.base.limits import Limits
 from chatcodec.jinja import spans
 from chatcodec.jinja.runtime.run import SMALL, Run
@@ -20,10 +19,8 @@ _encode, _format, _pack = msgspec.json.Encoder().encode, msgspec.json.format, ms
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _INDENTS = frozenset(range(1, 9))
 _LAZY: tuple[type[Iterator[Any]], ...] = (GeneratorType, type(iter({}.items())))
-_written: Cache[Any, str] = Cache(2_000_000)
-"""Tool definitions come again with each request, and knowing one takes a third of the time of writing it."""
-_KEPT_FROM = 128
 _FLOAT_TAG = 0xCB
+"""In msgpack a float starts with this byte, so data that lacks it has none."""
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"')
 
 
@@ -54,15 +51,9 @@ def writer(
                 return text if len(text) <= SMALL else run.made(text)
             if type(value) is int:
                 return f"{value}"
-            packed = _pack(value)
-            key = _KEPT_FROM < len(packed) < SMALL and (packed, width, sort_keys)
-            if key and (known := _written.get(key)):
-                return known
-            if _FLOAT_TAG not in packed:
+            if _FLOAT_TAG not in _pack(value):
                 text = (encode(value) if is_compact else _format(encode(value), indent=width)).decode()
-                if len(text) > SMALL:
-                    return run.made(text)
-                return _written.put(key, text, len(packed) + len(text)) if key else text
+                return text if len(text) <= SMALL else run.made(text)
         except TypeError, OverflowError, UnicodeError:
             pass  # Spans, odd keys, huge integers and lone surrogates: `json` decides.
         return with_json(run, value)

@@ -1,7 +1,5 @@
-"""What transformers does to messages around a render: nulls dropped, reasoning aliased, a final message left open."""
+"""Does to messages what transformers does around a render: drops nulls, aliases reasoning, leaves a message open."""
 
-from gc import get_referents
-from types import NoneType
 from typing import Any
 
 from chatcodec.base.errors import RequestError
@@ -11,12 +9,6 @@ from chatcodec.request.typed import plain
 
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 is_unreasoned = frozenset(REASONING_KEYS).isdisjoint
-_DICT, _TEXT = frozenset({dict}), frozenset({str})
-_PLAIN = frozenset({str, dict, list, int, float, bool, NoneType})
-_FEW = 48
-"""Of so few messages, those that are only a role and a text are the quickest to know one by one."""
-_USUAL_DEPTH, _USUAL_WIDTH = 24, 4096
-"""Past these, data may hold itself, which the copy finds out."""
 _OPEN_END = "CHATCODEC_OPEN_END "
 """Marks where a continued message stops. Its space shows whether the template trims."""
 
@@ -38,60 +30,22 @@ def tool_list(tools: Any) -> Any:
 
 
 def prepare(messages: Any, to_change: bool) -> list[Json]:
-    """The messages as the template is to see them. Plain data needs no copy, unless it is to be changed."""
-    kinds = None
+    """The messages as the template is to see them: a copy, unless each is only a role and a text and stays so."""
     if type(messages) is list and messages and not to_change:
-        if len(messages) < _FEW:
-            for message in messages:
-                if type(message) is not dict or len(message) != 2:
-                    break
-                if type(message.get("content")) is not str or type(message.get("role")) is not str:
-                    break
-            else:
-                return messages
-        if _COLLECTOR_SEES_ALL and _DICT.issuperset(map(type, messages)):
-            kinds = _plain_members(messages)
-    prepared: list[Json] = messages if kinds else _copies(messages)
-    has_nulls = NoneType in (kinds or map(type, get_referents(*prepared)))
-    if has_nulls or not is_unreasoned(set().union(*prepared)):
-        return list(map(tidied, prepared))
-    return prepared
-
-
-def _copies(messages: Any) -> list[Json]:
+        for message in messages:
+            if type(message) is not dict or len(message) != 2:
+                break
+            if type(message.get("content")) is not str or type(message.get("role")) is not str:
+                break
+        else:
+            return messages
     copies = message_list(messages)
     for at, message in enumerate(copies):
         if type(message) is not dict:
             raise RequestError("must be an object", f"messages[{at}]")
+        if None in message.values() or not is_unreasoned(message):
+            copies[at] = tidied(message)
     return copies
-
-
-def _plain_members(messages: list[Json]) -> set[type]:
-    """The types of the messages' values, if they are sure to hold plain data alone. Else none.
-
-    The collector lists a whole level of members in a fraction of the time of a copy. It leaves out only the keys of
-    a dict whose keys are all exactly `str`.
-    """
-    level, widest = get_referents(*messages), _USUAL_WIDTH + 32 * len(messages)
-    kinds = set(map(type, level))
-    for _ in range(_USUAL_DEPTH if kinds <= _PLAIN else 0):
-        if len(level) > widest:
-            break
-        if kinds == _TEXT or not (level := get_referents(*level)):
-            return kinds
-        if not _PLAIN.issuperset(map(type, level)):
-            break
-    return set()
-
-
-def _collector_sees_all() -> bool:
-    """Python 3.13.0 hides the values of a dict that `vars` gave."""
-    holder = type("Holder", (), {})()
-    holder.member = None
-    return bool(get_referents(vars(holder)))
-
-
-_COLLECTOR_SEES_ALL = _collector_sees_all()
 
 
 def tidied(message: Json) -> Json:

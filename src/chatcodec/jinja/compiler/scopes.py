@@ -1,138 +1,172 @@
-"""What the compiler knows while it writes: the code so far, its constants, and each name's variable and kind.
+"""Maps a template's names to Python variables, and tracks what is known about each at the point being compiled.
 
-No text of the template enters the Python source. Names become numbered variables and strings numbered constants.
+Jinja's own analysis (`Symbols`) says which frame a name belongs to, so the scoping rules are Jinja's.
+
+It also works out a function's inputs, its free variables, which is the proof that `ToolListCache` relies on. In
+
+    {% macro show(t) %}{{ prefix }}{{ t.name }}{% endmacro %}{% for t in tools %}{{ show(t) }}{% endfor %}
+
+the loop reads `tools` and `show`, and `show` reads `prefix`. So those three decide all that the loop writes.
 """
 
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
 
-from jinja2.idtracking import Symbols
-from jinja2.runtime import Undefined
+from jinja2 import nodes
+from jinja2.idtracking import VAR_LOAD_ALIAS, VAR_LOAD_PARAMETER, VAR_LOAD_RESOLVE, Symbols
 
-from chatcodec.jinja.spans import TemplateText
-
-
-class Known(Enum):
-    """What a value is sure to be, which lets the compiler leave a check out."""
-
-    NOTHING = auto()
-    TEXT = auto()
-    NUMBER = auto()
-    """An int, a bool or a float."""
-    MESSAGES = auto()
-    """The request's list of dicts, or a slice of it."""
-    FRESH = auto()
-    """A list, tuple or dict written out right here, and so paid for."""
+from chatcodec.base.errors import TemplateError
+from chatcodec.jinja.compiler.source import PythonSource
+from chatcodec.jinja.compiler.values import Kind, Known, KnownLoop, KnownNamespace
+from chatcodec.jinja.runtime import library, sandbox
+from chatcodec.jinja.syntax import Survey, walk
 
 
-@dataclass(eq=False)
-class KnownMessage:
-    """A loop's current message. It cannot change, so its busiest keys are read once, into `fields`."""
-
-    fields: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(eq=False)
-class KnownNamespace:
-    """`names` are the attributes that it was made with. Nothing can remove one."""
-
-    names: frozenset[str]
-
-
-@dataclass(eq=False)
-class KnownLoop:
-    """`loop` over a list: its attributes are sums on the index, and the object is made only if it is used whole."""
-
-    items: str
-    index: str
-    indexed: bool = False
-    listed: bool = False
-    """Whether an item is read by its index."""
-    used_whole: bool = False
-
-
-Kind = Known | KnownMessage | KnownNamespace | KnownLoop
-
-
-class Value(NamedTuple):
-    """A Python expression that needs no further parentheses."""
-
-    code: str
-    kind: Kind = Known.NOTHING
-
-
-class Start(NamedTuple):
+class _InitialValue(NamedTuple):
     """What a variable holds when its frame is entered, and the line that is kept free for saying so."""
 
     line: int
     code: str
     needs: str
-    """The outer variable that it copies, if that may still have its own starting value."""
+    """The outer variable that it copies, if that may still have its own initial value."""
 
 
-class Scope:
-    """A Jinja frame. Jinja's own analysis says which frame a name belongs to, so the scoping rules are Jinja's."""
+class NestedFunction(NamedTuple):
+    name: str
+    header: int
+    """The line for its `def`."""
+    inputs: set[str]
+    """The variables from outside that it reads. It is filled when the body has been compiled."""
 
-    def __init__(self, parent: Scope | None = None) -> None:
-        self.symbols: Symbols = Symbols(parent.symbols if parent else None)
-        self.variables: dict[str, str] = dict(parent.variables) if parent else {}
+
+class Scopes:
+    def __init__(self, source: PythonSource, survey: Survey, defaults: Mapping[str, str]) -> None:
+        self.source, self.survey, self._defaults = source, survey, defaults
+        self.mutates = any(survey.attributes & names for names in sandbox.MUTATORS.values())
+        """Whether the template may change a list or dict."""
+        self.kinds: dict[str, Kind] = {}
+        """By variable, at this point. Jinja resets a loop's variables each round, so one pass is right."""
+        self.assigned: set[str] = set()
+        """The variables that are sure to have been assigned by this point."""
+        self.captures: list[str] | None = None
+        """Where in the output each block that is open inside the current loop began. None outside loops."""
+        self.reads: set[str] = set()
+        """The variables that the current function has read so far."""
+        self.macros: dict[str, NestedFunction] = {}
+        """By variable, for the variables that no other value is ever assigned to."""
+        self.tool_loops: dict[int, NestedFunction] = {}
+        """By the line that is to run each."""
+        self._frames: list[tuple[Symbols, dict[str, str]]] = []
+        self._initial: dict[str, _InitialValue] = {}
+        """Those that no code has needed yet, and that are not yet written."""
+        self._given: dict[str, str] = {}
+        """The variable for each name that is read from the request, on the line `_prologue`."""
+        self._prologue = source.write()
 
     def variable(self, name: str) -> str:
-        return self.variables[self.symbols.ref(name)]
+        return self._frames[-1][1][name]
 
+    def read(self, name: str) -> str:
+        """The variable for a name whose value is wanted."""
+        variable = self.variable(name)
+        self.reads.add(variable)
+        needed = "" if variable in self.assigned else variable
+        while initial := self._initial.pop(needed, None):
+            self.source.extend(initial.line, f"{needed} = {initial.code}")
+            self.reads.add(initial.code)
+            needed = initial.needs
+        return variable
 
-class Source:
-    """Python source in the making, with the template's line for each line."""
+    def target(self, node: nodes.Node, kind: Kind = Known.NOTHING) -> str:
+        """Code for the left side of an assignment."""
+        if isinstance(node, nodes.Tuple):
+            return f"({''.join(f'{self.target(each)}, ' for each in node.items)})"
+        assert isinstance(node, (nodes.Name, nodes.NSRef))
+        if isinstance(node, nodes.NSRef):
+            variable = self.read(node.name)
+            is_known = isinstance(self.kinds.get(variable), KnownNamespace)
+            values = f"{variable}.values" if is_known else f"namespace_of({variable})"
+            return f"{values}[{self.source.constant(node.attr)}]"
+        if node.name == "loop" and self.captures is not None:
+            raise TemplateError("cannot assign to `loop` inside a loop", node.lineno)
+        variable = self.variable(node.name)
+        self.kinds[variable] = kind
+        self.assigned.add(variable)
+        return variable
 
-    def __init__(self, with_spans: bool) -> None:
-        self.with_spans = with_spans
-        self.lines: list[str] = []
-        self.origins: list[int] = []
-        self.constants: dict[str, Any] = {}
-        self.unsteady: set[str] = set()
-        """The macros that can write another text for the same arguments."""
-        self.depth = 0
-        self.origin = 1
-        self._additions: dict[int, list[str]] = {}
-        self._count = 0
-        self._shared: dict[tuple[type, str], str] = {}
+    @contextmanager
+    def frame(self, node: nodes.Node, *parameters: str, **branch: str) -> Iterator[None]:
+        """The scope of the template, a loop, a macro or a block."""
+        is_isolated = isinstance(node, nodes.Block) and not node.scoped
+        parent, outer = self._frames[0 if is_isolated else -1] if self._frames else (None, {})
+        symbols = Symbols(parent)
+        for name in parameters:
+            symbols.declare_parameter(name)
+        symbols.analyze_node(node, **branch)
+        if isinstance(node, nodes.AssignBlock) and node.filter:  # Jinja's analysis forgets the filter's arguments.
+            for name in (each.name for each in walk(node.filter) if type(each) is nodes.Name):
+                symbols.load(name)
+        self._frames.append((symbols, outer | {name: self._declare(name, symbols, outer) for name in symbols.refs}))
+        yield
+        self._frames.pop()
 
-    def write(self, code: str = "pass") -> int:
-        """Add a line. Returns its number, for `rewrite`."""
-        self.lines.append(" " * self.depth + code)
-        self.origins.append(self.origin)
-        return len(self.lines) - 1
+    def _declare(self, name: str, symbols: Symbols, outer: dict[str, str]) -> str:
+        action = symbols.loads[symbols.refs[name]][0]
+        first = self._request_variable(name) if action == VAR_LOAD_RESOLVE else ""
+        if first and name not in symbols.stores:
+            return first
+        first, variable = outer[name] if action == VAR_LOAD_ALIAS else first, self.source.variable()
+        if action != VAR_LOAD_PARAMETER:
+            needs = "" if first in self.assigned else first
+            self._initial[variable] = _InitialValue(self.source.write(), first or self.source.undefined(name), needs)
+            self.kinds[variable] = self.kinds.get(first, Known.NOTHING)
+        return variable
 
-    def rewrite(self, number: int, code: str) -> None:
-        line = self.lines[number]
-        self.lines[number] = line[: len(line) - len(line.lstrip())] + code
+    def _request_variable(self, name: str) -> str:
+        source = self.source
+        if name not in self._given:
+            self._given[name] = source.variable()
+            code = f"c.get({source.constant(name)}, {self._default(name)})"
+            self._initial[self._given[name]] = _InitialValue(self._prologue, code, "")
+        if name == "messages":
+            self.kinds[self._given[name]] = Known.MESSAGES
+        return self._given[name]
 
-    def extend(self, number: int, code: str) -> None:
-        """Add a statement to a line that has only simple ones."""
-        self._additions.setdefault(number, []).append(code)
+    def _default(self, name: str) -> str:
+        if name in ("tools", "documents"):
+            return "None"
+        if name in self._defaults:
+            return self.source.text(self._defaults[name])
+        return self.source.constant(library.GLOBALS[name]) if name in library.GLOBALS else self.source.undefined(name)
 
-    def code(self) -> str:
-        return "\n".join("; ".join([line, *self._additions.get(n, ())]) for n, line in enumerate(self.lines))
+    @contextmanager
+    def function(self) -> Iterator[NestedFunction]:
+        """A nested function. It may run after the variables that it sees have changed, so less is known inside."""
+        outer, visible = (self.kinds, self.assigned, self.captures, self.reads), self._frames[-1][1]
+        loops = {variable: kind for variable, kind in self.kinds.items() if isinstance(kind, KnownLoop)}
+        steady = {*self._given.values(), *(visible[name] for name in visible if self.survey.bindings[name] == 1)}
+        self.kinds = {variable: kind for variable, kind in self.kinds.items() if variable in steady} | loops
+        self.assigned, self.captures, self.reads = set(), None, set()
+        with self.source.indented() as header:
+            function = NestedFunction(self.source.variable(), header, set())
+            yield function
+        outside = {*self._given.values(), *(variable for _, frame in self._frames for variable in frame.values())}
+        outside.update(variable for loop in loops.values() for variable in (loop.items, loop.index))
+        function.inputs.update(self.reads & outside)
+        self.kinds, self.assigned, self.captures, self.reads = outer
+        self.reads |= function.inputs
 
-    def variable(self) -> str:
-        self._count += 1
-        return f"v{self._count}"
-
-    def constant(self, value: Any) -> str:
-        if value is None or isinstance(value, bool) or (type(value) is int and 0 <= value < 2**63):
-            return repr(value)
-        name = f"k{len(self.constants)}"
-        if isinstance(value, str):
-            name = self._shared.setdefault((type(value), value), name)
-        self.constants[name] = value
-        return name
-
-    def text(self, value: str) -> str:
-        """A string of the template's that may reach the prompt."""
-        return self.constant(TemplateText(value) if self.with_spans else value)
-
-    def undefined(self, name: str) -> str:
-        if (Undefined, name) not in self._shared:
-            self._shared[Undefined, name] = self.constant(Undefined(name=name))
-        return self._shared[Undefined, name]
+    def write_inputs(self) -> None:
+        """Hand each tool loop its inputs, and those of its macros. This comes last, as a macro may follow its use."""
+        for line, loop in self.tool_loops.items():
+            inputs = sorted(loop.inputs)
+            for macro in filter(None, map(self.macros.get, inputs)):  # The list grows as it is read.
+                inputs += sorted(macro.inputs.difference(inputs))
+            # Such a variable holds its macro, or else what it held before the macro's definition was reached.
+            codes = (
+                f"MISSING if type({each}) is Macro else {each}" if each in self.macros else each for each in inputs
+            )
+            self.source.rewrite(
+                line, f"list_tools(s, {self.source.constant(object())}, {', '.join([loop.name, *codes])})"
+            )

@@ -56,14 +56,11 @@ class _Lookups(Environment):
 
 
 _LOOKUPS = _Lookups()
-_FIRST_ARGUMENTS = {"environment": (_LOOKUPS,), "eval_context": (nodes.EvalContext(_LOOKUPS),)}
+_CONTEXT = nodes.EvalContext(_LOOKUPS)
 
 
 def _borrowed(name: str) -> Callable[..., Any]:
     """One of Jinja's filters, paid for by the size of what goes in and comes out."""
-    function = filters.FILTERS[name]
-    wanted = getattr(function, "jinja_pass_arg", None)
-    first = _FIRST_ARGUMENTS[wanted.name] if wanted else ()
 
     def run_filter(run: Run, value: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (isinstance(value, str) or type(value) in CONTAINERS) and name not in _QUICK:
@@ -71,7 +68,7 @@ def _borrowed(name: str) -> Callable[..., Any]:
         if name in _COSTS:
             value = list(value) if name == "sum" else value
             run.allow(_COSTS[name](value, (*args, *kwargs.values())))
-        result = function(*first, value, *args, **kwargs)
+        result = _LOOKUPS.call_filter(name, value, args, kwargs, eval_ctx=_CONTEXT)
         if type(result) is str:
             is_own = type(value) is spans.TemplateText and _NOT_INPUT.issuperset(map(type, (*args, *kwargs.values())))
             return run.made(spans.TemplateText(result) if is_own else result)
@@ -119,7 +116,7 @@ def _select(keep: bool, by_attribute: bool, run: Run, value: Any, /, *args: Any,
     test, rest = (named(TESTS, "test", rest[0]), rest[1:]) if rest else (bool, rest)
     is_key = type(path) is not int and (path or "").isidentifier()
     for each in value:
-        run.fuel -= 1
+        run.credit -= 1
         if is_key and type(each) is dict and path in each:
             tested = each[path]
         else:
@@ -151,6 +148,11 @@ def _attr(_run: Run, value: Any, name: str) -> Any:
     return Undefined(None, value, name) if is_key else sandbox.attribute(value, name)
 
 
+def _random(run: Run, value: Any) -> Any:
+    run.repeatable = False
+    return random.choice(value) if len(value) else Undefined("the sequence is empty")
+
+
 def named(table: dict[str, Callable[..., Any]], what: str, name: str) -> Callable[..., Any]:
     if name not in table:
         raise TypeError(f"there is no {what} named {name!r}")
@@ -170,7 +172,7 @@ _OWN_FILTERS: dict[str, Callable[..., Any]] = {
     "join": _join,
     "list": lambda run, value: run.made(list(value)),
     "map": _map,
-    "random": lambda _, value: random.choice(value) if len(value) else Undefined("the sequence is empty"),
+    "random": _random,
     "reject": partial(_select, False, False),
     "rejectattr": partial(_select, False, True),
     "replace": _replace,
@@ -205,7 +207,7 @@ def _raise_exception(_run: Run, message: Any) -> NoReturn:
 
 
 def _strftime_now(run: Run, format: str) -> str:
-    run.now = run.now or datetime.now()
+    run.now, run.repeatable = run.now or datetime.now(), False
     return spans.like(format, run.made(run.now.strftime(format)))
 
 
@@ -218,6 +220,7 @@ def _range(_run: Run, *args: int) -> range:
 
 def _lipsum(run: Run, n: int = 5, html: bool = True, min: int = 20, max: int = 100) -> str:
     run.spend(n * max * 16)
+    run.repeatable = False
     return utils.generate_lorem_ipsum(n, html, min, max)
 
 

@@ -1,28 +1,24 @@
-"""One render: its output so far, and its account of work and memory.
+"""The state of one render: its output so far, and its account of work and memory.
 
-Compiled code pays for loops, macro calls and large values out of a small tank of fuel, which costs one subtraction.
-Only an empty tank leads to the real checks, and only a render past the fixed allowances has its request measured.
-Whatever makes a large value, or calls a method of one, pays by its size and leaves a smaller tank. A template also pays
-for each container that it builds, by weight, so that no value is too large to print or compare.
+Compiled code pays for loops, macro calls and large values out of a small credit of steps, which costs one subtraction.
+Only when that runs out are the limits checked, and only a render past the fixed allowances has its request measured.
+Whatever makes a large value, or calls a method of one, pays by its size, and the checks come more often from then on.
+A template also pays for each container that it builds, by weight, so that no value is too large to print or compare.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from datetime import datetime
 from itertools import chain, islice
 from time import thread_time
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from msgspec import Struct
 from msgspec.msgpack import Encoder
 
 from chatcodec.base.errors import LimitError
 from chatcodec.base.limits import Limits
-from chatcodec.jinja.runtime.tool_list_cache import ToolListCache
 
-T = TypeVar("T")
-S = TypeVar("S", bound=Sized)
-
-TANK = 8192
+STEPS_BETWEEN_CHECKS = 8192
 SMALL = 16_384
 """A value up to this long is free."""
 CHARS_PER_STEP = 16
@@ -31,7 +27,7 @@ _BYTES_PER_STEP = 4
 FEW_PIECES = 24
 """So many pieces may be joined first and measured after."""
 UNCHECKED_CHARS = 2**27
-"""The most that can be allocated on one tank."""
+"""The most that can be allocated between two checks."""
 CONTAINERS: tuple[type[Iterable[Any]], ...] = (list, tuple, dict, type({}.items()), type({}.keys()), type({}.values()))
 
 
@@ -54,58 +50,53 @@ _pack = Encoder(enc_hook=_flat).encode
 
 
 class Run(Struct, gc=False):
-    """Compiled code takes from `fuel` itself, and calls `refuel` or `overdrawn` when that goes below zero."""
+    """Compiled code takes from `credit` itself, and calls `check` or `overdrawn` when that goes below zero."""
 
     variables: dict[str, Any]
     limits: Limits
     now: datetime | None
     out: list[str]
-    tool_list_cache: ToolListCache | None = None
-    fuel: int = TANK
-    tank: int = TANK
-    filled: int = TANK
+    credit: int = STEPS_BETWEEN_CHECKS
+    interval: int = STEPS_BETWEEN_CHECKS
+    granted: int = STEPS_BETWEEN_CHECKS
     steps: int = 0
     written: int = 0
     counted: int = 0
     """How many pieces of the output are in `written`."""
     request_bytes: int = 0
     started: float = 0.0
+    repeatable: bool = True
+    """False once the template has asked the clock or chance."""
     request_ids: frozenset[int] | None = None
     holders: dict[int, int] | None = None
     """In a template that changes containers: how many times each is held by others."""
 
     def spend(self, steps: int) -> None:
-        self.fuel -= steps
-        if self.fuel < 0:
-            self.refuel()
+        self.credit -= steps
+        if self.credit < 0:
+            self.check()
 
-    def list_tools(self, loop: Callable[[], None]) -> None:
-        if self.tool_list_cache:
-            self.tool_list_cache.run(self, loop)
-        else:
-            loop()
-
-    def overdrawn(self, items: Collection[T], steps: int) -> Iterator[T]:
-        """The items of a loop that the tank could not pay for at once."""
-        self.fuel += len(items) * steps
+    def overdrawn[T](self, items: Collection[T], steps: int) -> Iterator[T]:
+        """The items of a loop that the credit could not pay for at once."""
+        self.credit += len(items) * steps
         return chain.from_iterable(self._batches(iter(items), steps))
 
-    def _batches(self, items: Iterator[T], steps: int) -> Iterator[list[T]]:
+    def _batches[T](self, items: Iterator[T], steps: int) -> Iterator[list[T]]:
         """They grow, so that a loop which ends early pays for little that it did not do."""
         count = 1
         while batch := list(islice(items, count)):
             self.spend(len(batch) * steps)
             yield batch
-            count = min(4 * count, 1 + self.tank // steps)
+            count = min(4 * count, 1 + self.interval // steps)
 
-    def paced(self, items: Iterable[T], steps: int) -> Iterator[T]:
+    def paced[T](self, items: Iterable[T], steps: int) -> Iterator[T]:
         for item in items:
-            self.fuel -= steps
-            if self.fuel < 0:
-                self.refuel()
+            self.credit -= steps
+            if self.credit < 0:
+                self.check()
             yield item
 
-    def made(self, value: S) -> S:
+    def made[S: Sized](self, value: S) -> S:
         """Pay for a text or list that was just made."""
         if len(value) > SMALL:
             self.allow(len(value))
@@ -115,21 +106,21 @@ class Run(Struct, gc=False):
         """Pay for a text or list of this length, before it is made."""
         if size > SMALL:
             self.check_size(size)
-            self.tank = min(self.tank, UNCHECKED_CHARS // size)
+            self.interval = min(self.interval, UNCHECKED_CHARS // size)
             self.steps += size // CHARS_PER_STEP
-            self.refuel()
+            self.check()
 
-    def weigh(self, value: T, copies: int = 1) -> T:
+    def weigh[T](self, value: T, copies: int = 1) -> T:
         """Pay for putting `value` in a container. Shared parts count each time, as printing would meet them."""
         try:
             size = len(_pack(value)) * copies
         except OverflowError, UnicodeError:  # msgpack has no huge integers or lone surrogates.
             size = len(repr(value)) * copies
         self.steps += size // _BYTES_PER_STEP
-        self.fuel -= 1 + size // SMALL * TANK
-        if self.fuel < 0:
+        self.credit -= 1 + size // SMALL * STEPS_BETWEEN_CHECKS
+        if self.credit < 0:
             self.check_size(size)
-            self.refuel()
+            self.check()
         if self.holders is not None:
             for node in _walk(value):
                 if isinstance(node, CONTAINERS):
@@ -165,10 +156,10 @@ class Run(Struct, gc=False):
         if size > limits.output_chars and size > limits.output_chars + limits.output_chars_per_byte * self._request():
             self._refuse(f"builds a text or list of {size:,} items", "output_chars")
 
-    def refuel(self) -> None:
+    def check(self) -> None:
         limits, clock = self.limits, thread_time()
-        self.steps += self.filled - self.fuel
-        self.fuel = self.filled = self.tank
+        self.steps += self.granted - self.credit
+        self.credit = self.granted = self.interval
         self.started = self.started or clock
         if self.steps > limits.steps and self.steps > limits.steps + limits.steps_per_byte * self._request():
             self._refuse(f"takes more than {self.steps - 1:,} steps", "steps")

@@ -1,6 +1,6 @@
-"""All that a template can do to a value: attributes, items, calls and operators, with Jinja's meaning.
+"""The sandbox: all that a template can do to a value, which is attributes, items, calls and operators.
 
-A template holds no Python function but its own macros, and reaches no Python attribute. Methods run from the
+Each has Jinja's meaning. A template holds no Python function, and reaches no Python attribute. Methods run from the
 allow-list below, and what is not listed is undefined.
 """
 
@@ -8,10 +8,9 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import count
-from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
-from jinja2.filters import _GroupTuple
+from jinja2 import Environment
 from jinja2.runtime import LoopContext, Undefined
 from jinja2.utils import Cycler, Joiner
 from markupsafe import Markup
@@ -21,6 +20,7 @@ from chatcodec.base.errors import LimitError
 from chatcodec.jinja import spans
 from chatcodec.jinja.runtime import strings
 from chatcodec.jinja.runtime.run import Run
+from chatcodec.jinja.syntax import Signature
 
 TEXT_READERS = frozenset(
     """capitalize casefold count endswith find index isalnum isalpha isascii isdecimal isdigit isidentifier islower
@@ -41,24 +41,12 @@ _METHODS: dict[type, frozenset[str]] = {
     LoopContext: frozenset({"changed", "cycle"}),
     Cycler: frozenset({"next", "reset"}),
 }
+_LOOP_FIELDS = "depth depth0 first index index0 last length nextitem previtem revindex revindex0"
+_GROUP = type(Environment().call_filter("groupby", [[0]], [0])[0])
 _FIELDS: dict[type, frozenset[str]] = {
-    LoopContext: frozenset(
-        {
-            "depth",
-            "depth0",
-            "first",
-            "index",
-            "index0",
-            "last",
-            "length",
-            "nextitem",
-            "previtem",
-            "revindex",
-            "revindex0",
-        }
-    ),
+    LoopContext: frozenset(_LOOP_FIELDS.split()),
     Cycler: frozenset({"current", "items", "pos"}),
-    _GroupTuple: frozenset({"grouper", "list"}),
+    _GROUP: frozenset({"grouper", "list"}),
     range: frozenset({"start", "step", "stop"}),
 }
 # transformers refuses these, but llama.cpp runs them and some published templates rely on that.
@@ -82,58 +70,24 @@ class Namespace(Struct, eq=False):
         return "<Namespace>"
 
 
-class Signature(NamedTuple):
-    """A macro's parameters, and which of `caller`, `kwargs` and `varargs` its body takes after them."""
+class Function(Struct, eq=False):
+    """A global function or a method, which a template may call. `run` takes the `Run` first."""
 
     name: str
-    parameters: tuple[str, ...]
-    extras: tuple[str, ...]
-
-    def bind(self, args: Sequence[Any], kwargs: dict[str, Any], missing: Any) -> list[Any]:
-        """The arguments in the order of the compiled body's parameters."""
-        kwargs, known = dict(kwargs), len(self.parameters)
-        bound: list[Any] = [*args[:known], *(kwargs.pop(name, missing) for name in self.parameters[len(args) :])]
-        if "caller" in self.extras:
-            bound.append(kwargs.pop("caller", missing))
-        if "kwargs" in self.extras:
-            bound.append(kwargs)
-        elif kwargs:
-            raise TypeError(f"macro {self.name!r} takes no keyword argument {next(iter(kwargs))!r}")
-        if "varargs" in self.extras:
-            bound.append(tuple(args[known:]))
-        elif len(args) > known:
-            raise TypeError(f"macro {self.name!r} takes not more than {known} argument(s)")
-        return bound
-
-
-class Function:
-    """Something that a template may call. `body` takes the run first."""
-
-    __slots__ = ("body", "name")
-
-    def __init__(self, name: str, body: Callable[..., Any]) -> None:
-        self.name = name
-        self.body = body
+    run: Callable[..., Any]
 
     def __repr__(self) -> str:
         return f"<function {self.name}>"
 
 
-Macro = FunctionType
-"""A macro is a compiled function that writes to the run's output. Its one default argument is its `Signature`."""
+class Macro(Struct, eq=False):
+    """`body` is the compiled function, which writes to the run's output."""
 
+    signature: Signature
+    body: Callable[..., None]
 
-class Methods:
-    """Stands in for a value whose type the compiled code did not expect, and sends the method call to the sandbox."""
-
-    __slots__ = ("_run", "_value")
-
-    def __init__(self, run: Run, value: Any) -> None:
-        self._run = run
-        self._value = value
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return partial(call_method, self._run, self._value, name)
+    def __repr__(self) -> str:
+        return f"<Macro {self.signature.name!r}>"
 
 
 def attribute(value: Any, name: str) -> Any:
@@ -144,7 +98,7 @@ def attribute(value: Any, name: str) -> Any:
     elif kind is dict and name not in DICT_NAMES:
         found = value.get(name, MISSING)
     elif kind is Undefined:
-        value._fail_with_undefined_error()
+        return value[name]  # It raises, with the name of what is undefined.
     elif name in _METHODS.get(kind, ()):
         return Function(name, lambda run, /, *args, **kwargs: call_method(run, value, name, *args, **kwargs))
     else:
@@ -156,9 +110,7 @@ def field(value: Any, name: str, absent: Any) -> Any:
     """`value.name` or `value["name"]`, where the value is no dict and the name is not in `ATTRIBUTES`."""
     if type(value) is Namespace:
         return value.values.get(name, absent)
-    if type(value) is Undefined:
-        value._fail_with_undefined_error()
-    return absent
+    return value[name] if type(value) is Undefined else absent
 
 
 def item(value: Any, key: Any) -> Any:
@@ -178,12 +130,11 @@ def namespace_of(value: Any) -> dict[str, Any]:
 def call(run: Run, target: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind = type(target)
     if kind is Function:
-        return target.body(run, *args, **kwargs)
+        return target.run(run, *args, **kwargs)
     if kind is Macro:
-        signature = target.__defaults__[0]
-        for each in (*args, *kwargs.values()) if signature.extras else ():
+        for each in (*args, *kwargs.values()) if target.signature.extras else ():
             run.weigh(each)
-        return run.take(len(run.out), spans.join, target(*signature.bind(args, kwargs, MISSING)))
+        return run.take(len(run.out), spans.join, target.body(*target.signature.bind(args, kwargs, MISSING)))
     if kind in (LoopContext, Joiner, Undefined):
         return target(*args, **kwargs)
     raise TypeError(f"a {kind.__name__} is not callable")

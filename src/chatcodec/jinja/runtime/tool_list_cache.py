@@ -1,25 +1,22 @@
-"""What a template's loop over the tools wrote, kept for the next request that has the same tools.
+"""Caches the rendered tool list.
 
-Such a loop is compiled to a function of its own, so its closure is all that it can read. If that is only the tools,
-scalars and macros of the same kind, the loop can do nothing but write the same text again.
+Agents send the same tools on every turn, and `{% for tool in tools %}` is most of a short render. The compiler proves
+from the tree which variables such a loop reads, itself or through its macros (see `compiler/scopes.py`), and passes
+their values. If those are only the tools and scalars, and the loop asks neither the clock nor chance, it can do nothing
+but write the same text again.
 """
 
 from collections.abc import Callable
 from io import BytesIO
 from pickle import Pickler
-from types import FunctionType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from jinja2.runtime import Undefined
 
 from chatcodec.jinja import spans
+from chatcodec.jinja.runtime.run import Run
 
-if TYPE_CHECKING:
-    from chatcodec.jinja.runtime.run import Run
-
-UNSTEADY = "__unsteady__"
-"""Among the globals of compiled code: the names of the macros that ask the clock or chance."""
-_SCALARS = frozenset({str, spans.TemplateText, bool, int, type(None)})
+_SCALARS = frozenset({str, spans.TemplateText, bool, int, type(None), object})
 _MOST_LOOPS = 8
 _LONGEST_SCALAR = 1000
 _CHARS_PER_BYTE = 8
@@ -54,43 +51,25 @@ class ToolListCache:
         self._room = _CHARS_PER_BYTE * size
         self._written: dict[tuple[Any, ...], list[str]] = {}
 
-    def run(self, run: Run, loop: Callable[[], None]) -> None:
-        inputs: list[Any] = [loop.__globals__["render"]]  # Names are unique only within one compiled template.
-        if not self._collect(run, loop, inputs, {}):
-            loop()
-        elif (pieces := self._written.get(key := tuple(inputs))) is not None:
+    def list_tools(self, run: Run, which: object, loop: Callable[[], None], *inputs: Any) -> None:
+        """Run or replay a loop. `which` tells it from all other loops, and `inputs` are all that it reads."""
+        key = [which]
+        for value in inputs:
+            if (kind := type(value)) is Undefined or value is self.tools:
+                key.append(kind)
+            elif kind in _SCALARS and (not isinstance(value, str) or len(value) < _LONGEST_SCALAR):
+                key += (kind, value)
+            else:
+                loop()
+                return
+        if (pieces := self._written.get(tuple(key))) is not None:
             run.spend(len(pieces))
             run.allow(sum(map(len, pieces)))
             run.out += pieces
-        else:
-            start = len(run.out)
-            loop()
-            pieces = run.out[start:]
-            if len(self._written) < _MOST_LOOPS and sum(map(len, pieces)) < self._room:
-                self._written[key] = spans.compacted(pieces)
-
-    def _collect(self, run: Run, function: Any, inputs: list[Any], seen: dict[Any, int]) -> bool:
-        """Add all that the function can read to `inputs`. False if some of it could differ and look the same."""
-        if function in seen:  # A macro that calls itself, or is called from two places.
-            inputs.append(seen[function])
-            return True
-        if function.__name__ in function.__globals__[UNSTEADY]:
-            return False
-        seen[function] = len(seen)
-        inputs.append(function.__name__)
-        for cell in function.__closure__ or ():
-            try:
-                value = cell.cell_contents
-            except ValueError:  # A variable of a branch that was not taken.
-                return False
-            kind = type(value)
-            if kind is FunctionType:
-                if not self._collect(run, value, inputs, seen):
-                    return False
-            elif kind in _SCALARS and (not isinstance(value, str) or len(value) < _LONGEST_SCALAR):
-                inputs += (kind, value)
-            elif kind is Undefined or value is self.tools:
-                inputs.append(kind)
-            elif value is not run and value is not run.out:
-                return False
-        return True
+            return
+        start, repeatable, run.repeatable = len(run.out), run.repeatable, True
+        loop()
+        pieces = run.out[start:]
+        if run.repeatable and len(self._written) < _MOST_LOOPS and sum(map(len, pieces)) < self._room:
+            self._written[tuple(key)] = spans.compacted(pieces)
+        run.repeatable &= repeatable

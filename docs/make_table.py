@@ -13,6 +13,7 @@ from pathlib import Path
 from chatcodec import ChatTemplate, Format
 from chatcodec.formats.records import markers_in
 from chatcodec.learning.faults import find_faults
+from chatcodec.template import pipeline_of
 
 PAGE = """\
 # Supported templates
@@ -81,7 +82,7 @@ def page(corpus: Path) -> str:
         source = (corpus / "templates" / f"{name}.jinja").read_bytes().decode("utf-8-sig")
         template = ChatTemplate(source, bos_token=entry["bos_token"], eos_token=entry["eos_token"])
         # Which tokens are set is a fact about the corpus, not about the template.
-        codes = [fault.code for fault in find_faults(template) if fault.code != "unset_tokens"]
+        codes = [fault.code for fault in find_faults(pipeline_of(template)) if fault.code != "unset_tokens"]
         rows.append(describe(name, template.format, codes))
         origins[origin(template.format)] += 1
         faults.update(codes)

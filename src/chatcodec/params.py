@@ -1,27 +1,38 @@
 """`ChatParams`: all that an engine needs for one turn, and the parser for what it writes."""
 
+__lazy_modules__ = [
+    "chatcodec.display",
+    "chatcodec.display.reports",
+    "chatcodec.grammar",
+    "chatcodec.grammar.sampler",
+    "chatcodec.masks.rollout",
+    "chatcodec.tokens",
+]
+
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from chatcodec.base.errors import LoadError
 from chatcodec.base.records import Json, PromptPart, Tool
+from chatcodec.display import html
+from chatcodec.display.reports import prompt_report
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
+from chatcodec.grammar import Constraint, GrammarTrigger, sampler_triggers
+from chatcodec.grammar.sampler import GrammarSampler
 from chatcodec.jinja import spans
+from chatcodec.learning import Pipeline, Rendered
+from chatcodec.masks.rollout import extend
 from chatcodec.parsing import Parser, Stream
 from chatcodec.request.fields import Demand
 from chatcodec.request.spelling import new_id
-
-if TYPE_CHECKING:
-    from chatcodec.grammar import Constraint, GrammarTrigger
-    from chatcodec.grammar.sampler import GrammarSampler
-    from chatcodec.learning.profile import Rendered
-    from chatcodec.template import ChatTemplate
-    from chatcodec.tokens import Tokenizer
+from chatcodec.request.typed import plain
+from chatcodec.tokens import Tokenizer, as_tokenizer
 
 _FIELDS = (
     *("prompt", "generation_prompt", "prompt_parts", "adaptations"),
@@ -39,20 +50,33 @@ class ChatParams:
 
     def __init__(
         self,
-        template: ChatTemplate,
+        pipeline: Pipeline,
         rendered: Rendered,
         ids: Sequence[int] | None = None,
         tokenizer: Tokenizer | None = None,
     ) -> None:
         """`ids` fixes the prompt's ids under `tokenizer`, for a turn that continues sampled ones."""
-        self._template = template
+        self._pipeline = pipeline
         self._rendered = rendered
         self._ids = ids
         self._tokenizer = tokenizer
         self.prompt = rendered.text
         demand = rendered.request.demand
         if rendered.toolkit or demand.tool_choice == "required" or demand.schema is not None or demand.grammar:
-            self._constraint = rendered.profile.constraint(rendered.toolkit, demand, self._opening())
+            self._constraint = rendered.renderer.constraint(rendered.toolkit, demand, self._opening())
+
+    def __getstate__(self) -> Json:
+        """What is cached stays behind: the other side finds it again from the template's options and the tools."""
+        rendered = self._rendered
+        request = replace(rendered.request, tools=rendered.toolkit and rendered.toolkit.given)
+        bare = replace(rendered, renderer=rendered.profile.prober.options, request=request, toolkit=None)
+        return vars(self) | {"_rendered": bare}
+
+    def __setstate__(self, state: Json) -> None:
+        vars(self).update(state)
+        rendered, tools = self._rendered, self._rendered.request.tools
+        rendered.renderer = self._pipeline.renderer(bool(tools), state["_rendered"].renderer)
+        rendered.toolkit = tools and rendered.renderer.toolkit(tools)
 
     def __repr__(self) -> str:
         return f"<ChatParams: a prompt of {len(self.prompt):,} characters; {self.format_name}>"
@@ -67,7 +91,7 @@ class ChatParams:
     @cached_property
     def generation_prompt(self) -> str:
         """The end of the prompt that `add_generation_prompt` is the cause of."""
-        return self._rendered.profile.generation_prompt(self._rendered)
+        return self._rendered.generation_prompt()
 
     @property
     def adaptations(self) -> list[str]:
@@ -76,7 +100,7 @@ class ChatParams:
 
     def tokenize_prompt(self, tokenizer: Any = None, add_bos: bool = False) -> list[int]:
         """The prompt's ids. Only the template's text can be a control token. `add_bos` gives exactly one BOS."""
-        resolved, bos = self._resolve(tokenizer), self._template.special_tokens.get("bos_token")
+        resolved, bos = self._resolve(tokenizer), self._pipeline.special_tokens.get("bos_token")
         if self._ids is None:
             return resolved.encode(self.prompt_parts, add_bos, bos=bos)
         start = resolved.encode([], add_bos, bos=bos)
@@ -109,8 +133,6 @@ class ChatParams:
 
     def sampler_triggers(self) -> tuple[list[str], list[int]]:
         """The patterns and token ids for llama.cpp's lazy grammar sampler."""
-        from chatcodec.grammar import sampler_triggers
-
         return sampler_triggers(self.grammar_triggers)
 
     def grammar_sampler(self, tokenizer: Any = None) -> GrammarSampler | None:
@@ -125,10 +147,11 @@ class ChatParams:
         fields = self._constraint.llama_server_fields() if self._constraint else {}
         return {**body, "stop": self.additional_stops, **fields}
 
-    @property
+    @cached_property
     def tools(self) -> Mapping[str, Tool]:
-        """The offered tools by name, with the caller's own schemas."""
-        return self._rendered.toolkit.by_name if self._rendered.toolkit else {}
+        """The offered tools by name, with the caller's own schemas. They are copies, which no other request shares."""
+        shared = self._rendered.toolkit.by_name if self._rendered.toolkit else {}
+        return {name: replace(tool, parameters=plain(tool.parameters)) for name, tool in shared.items()}
 
     @property
     def demand(self) -> Demand:
@@ -184,21 +207,22 @@ class ChatParams:
         tools = rendered.toolkit.by_name if rendered.toolkit and rendered.request.demand.tool_choice != "none" else {}
         start = self._start or self._opening()
         return Parser(
-            rendered.profile.format, start, tools, self._new_id, vocabulary, partial_calls, self._template.limits
+            rendered.renderer.profile.format,
+            start,
+            tools,
+            self._new_id,
+            vocabulary,
+            partial_calls,
+            self._pipeline.limits,
         )
 
     def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> ChatParams:
         """The next turn. Its ids start with this prompt's and the sampled ones, unchanged."""
-        from chatcodec.masks.rollout import extend
-
         resolved = self._resolve(tokenizer)
-        rendered, ids = extend(self._template, self._rendered, self, completion_ids, new_messages, resolved)
-        return ChatParams(self._template, rendered, ids, resolved)
+        rendered, ids = extend(self._pipeline, self._rendered, self, completion_ids, new_messages, resolved)
+        return ChatParams(self._pipeline, rendered, ids, resolved)
 
     def _repr_html_(self) -> str:
-        from chatcodec.display import html
-        from chatcodec.display.reports import prompt_report
-
         with suppress(LoadError):
             self._tokenizer = self._resolve(None)
         tokens = (self.tokenize_prompt(), self._tokenizer) if self._tokenizer else None
@@ -206,7 +230,7 @@ class ChatParams:
 
     def _opening(self) -> Opening:
         if self._start is None:
-            self._start = self._rendered.profile.opening(self._rendered)
+            self._start = self._rendered.opening()
         return self._start
 
     def _new_id(self, name: str, index: int) -> str:
@@ -224,7 +248,5 @@ class ChatParams:
 
     def _resolve(self, tokenizer: Any) -> Tokenizer:
         if tokenizer is not None:
-            from chatcodec.tokens import as_tokenizer
-
             self._tokenizer = as_tokenizer(tokenizer)
-        return self._tokenizer or self._template.tokenizer
+        return self._tokenizer or self._pipeline.tokenizer

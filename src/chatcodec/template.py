@@ -1,34 +1,37 @@
 """`ChatTemplate`: a model's template, and the way in to all that chatcodec does with it."""
 
-import marshal
+__lazy_modules__ = [
+    "chatcodec.learning.capabilities",
+    "chatcodec.loading",
+    "chatcodec.masks.samples",
+    "chatcodec.params",
+    "chatcodec.tokens",
+]
+
 import os
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from chatcodec.base.cache import Cache
 from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 from chatcodec.base.records import Json
 from chatcodec.formats.records import Format
-from chatcodec.jinja import Program, ToolListCache
+from chatcodec.jinja import ToolListCache
+from chatcodec.learning.capabilities import Capabilities, find_capabilities
+from chatcodec.learning.pipeline import Pipeline
+from chatcodec.loading import ModelSource, read_model, read_object, read_text
+from chatcodec.masks.samples import Encoded, encode, encode_turns
 from chatcodec.params import ChatParams
 from chatcodec.request import exact
-from chatcodec.request.dialect import Notes
-from chatcodec.request.fields import Request, indices_of, read_request, refuse_template, request_fields
-from chatcodec.request.thinking import set_thinking
+from chatcodec.request.fields import indices_of, read_request, refuse_template, request_fields
+from chatcodec.request.tools import cache_key
 from chatcodec.request.typed import RenderInput, plain
+from chatcodec.tokens import Tokenizer, load_tokenizer
 
-if TYPE_CHECKING:
-    from chatcodec.learning.capabilities import Capabilities
-    from chatcodec.learning.profile import Profile, Rendered
-    from chatcodec.loading import ModelSource
-    from chatcodec.masks.samples import Encoded
-    from chatcodec.tokens import Tokenizer
-
-_PROFILES = 16
 _TOOL_BYTES = 2_000_000
 
 
@@ -65,14 +68,12 @@ class ChatTemplate:
         self.special_tokens = {key: _token(key, token) for key, token in special_tokens.items() if token is not None}
         ends = self.special_tokens.get("eos_token"), *(_token("end_tokens", token) for token in end_tokens if token)
         self.end_tokens = tuple(dict.fromkeys(filter(None, ends)))
-        self._format = _read_format(format)
-        self._tokenizer = tokenizer
-        self._programs: dict[bool, Program] = {}
-        self._profiles: dict[Program, Profile] = {}
+        # The pipeline has copies, so that no change to an attribute can reach what is learned.
+        settings = name, _read_format(format), limits, dict(self.special_tokens), self.end_tokens, tokenizer
+        self._pipeline = Pipeline(dict(self.sources), *settings)
         self._tool_list_caches: Cache[bytes, ToolListCache] = Cache(_TOOL_BYTES)
-        self._variants: Cache[Any, Profile] = Cache(_PROFILES)
-        if name or "default" in self.sources:
-            self._program(with_tools=False)  # Bad syntax is reported at once.
+        if self._pipeline.has_default:
+            self._pipeline.program(with_tools=False)  # Bad syntax is reported at once.
 
     @classmethod
     def load(
@@ -90,9 +91,6 @@ class ChatTemplate:
 
         `template` is Jinja text to use in place of the model's own. The other settings are those of the constructor.
         """
-        from chatcodec.loading import read_model
-        from chatcodec.tokens import load_tokenizer
-
         hub: Json = {"revision": revision, "token": token, "cache_dir": cache_dir}
         found = read_model(model, **hub)
         place = Path(model).absolute() if os.path.exists(model) else model
@@ -102,8 +100,6 @@ class ChatTemplate:
     @classmethod
     def from_tokenizer(cls, obj: Any, *, template: str | Mapping[str, str] | None = None, **settings: Any) -> Self:
         """From a transformers tokenizer or processor, or a `llama_cpp.Llama`."""
-        from chatcodec.loading import read_object
-
         return cls._from_source(
             read_object(obj), f"this {type(obj).__name__}", template, {"tokenizer": obj, **settings}
         )
@@ -122,42 +118,23 @@ class ChatTemplate:
             raise LoadError(f"the chat template for {what} is empty")
         return loaded
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        tokenizer = self._tokenizer
-        if isinstance(tokenizer, partial):  # An access token stays in this process.
-            tokenizer = partial(tokenizer, token=None)
-        elif tokenizer is not None:
-            tokenizer = self.tokenizer
-        settings: Json = {
-            "name": self.name,
-            "format": self._format,
-            "limits": self.limits,
-            "end_tokens": self.end_tokens,
-        }
-        settings |= self.special_tokens
-        return partial(type(self), tokenizer=tokenizer, **settings), (self.sources,)
+    def __getstate__(self) -> Json:
+        return vars(self) | {"_tool_list_caches": Cache(_TOOL_BYTES)}
 
     @property
     def format(self) -> Format:
         """How the model writes a turn."""
-        return self.profile().format
+        return self._pipeline.profile().format
 
     @cached_property
     def capabilities(self) -> Capabilities:
         """What the template does by itself."""
-        from chatcodec.learning.capabilities import find_capabilities
+        return find_capabilities(self._pipeline)
 
-        has_default = bool(self.name) or "default" in self.sources
-        return find_capabilities(self.profile(with_tools=not has_default).adapter, self.profile().adapter)
-
-    @cached_property
+    @property
     def tokenizer(self) -> Tokenizer:
         """The loaded model's own tokenizer."""
-        from chatcodec.tokens import as_tokenizer
-
-        if self._tokenizer is None:
-            raise LoadError("this template came with no tokenizer: pass one, such as load_tokenizer(MODEL)")
-        return as_tokenizer(self._tokenizer() if isinstance(self._tokenizer, partial) else self._tokenizer)
+        return self._pipeline.tokenizer
 
     def render(
         self,
@@ -185,7 +162,7 @@ class ChatTemplate:
             variables["tools"] = tool_list_cache.tools
         variables["messages"] = prepared = exact.prepare(messages, continue_final_message is not False)
         variables["add_generation_prompt"] = add_generation_prompt
-        program = self._programs.get(tools is not None) or self._program(tools is not None)
+        program = self._pipeline.programs.get(tools is not None) or self._pipeline.program(tools is not None)
         if not continue_final_message:
             return program.run(variables, now, False, tool_list_cache)[0]
         if add_generation_prompt:
@@ -194,12 +171,7 @@ class ChatTemplate:
         return exact.cut_open(program.run(variables, now, False, tool_list_cache)[0])
 
     def _tool_list_cache(self, tools: Any) -> ToolListCache:
-        try:
-            # It takes only built-in types, and unlike JSON tells them all apart. It also tells which objects are
-            # shared, so equal tools may have a few keys.
-            key = marshal.dumps(tools)
-        except ValueError:
-            return ToolListCache(exact.tool_list(tools), 0)
+        key = cache_key(tools)
         known = self._tool_list_caches.get(key)
         return known or self._tool_list_caches.put(
             key, ToolListCache(exact.tool_list(tools), len(key)), len(key) + 1000
@@ -220,77 +192,27 @@ class ChatTemplate:
             request = {"messages": request}
         if fields or request is None:
             request = fields if request is None else request_fields(request) | fields
-        checked = read_request(request, self.limits)
+        pipeline = self._pipeline
+        checked = read_request(request, pipeline.limits)
         trusted = indices_of(checked.messages, trusted_roles) if trusted_roles else ()
-        return ChatParams(self, self.prepare(checked, now, trusted))
+        return ChatParams(pipeline, pipeline.prepare(checked, now, trusted))
 
     def encode(
         self, messages: Sequence[Any], tools: Sequence[Any] | None = None, tokenizer: Any = None, **options: Any
     ) -> Encoded:
         """A whole conversation as one training sample. For the options, see `chatcodec.masks.samples.encode`."""
-        from chatcodec.masks.samples import encode
-
-        return encode(self, messages, tools, tokenizer, **options)
+        return encode(self._pipeline, messages, tools, tokenizer, **options)
 
     def encode_turns(
         self, messages: Sequence[Any], tools: Sequence[Any] | None = None, tokenizer: Any = None, **options: Any
     ) -> list[Encoded]:
         """Samples in which each assistant turn has exactly the context that it has at inference."""
-        from chatcodec.masks.samples import encode_turns
+        return encode_turns(self._pipeline, messages, tools, tokenizer, **options)
 
-        return encode_turns(self, messages, tools, tokenizer, **options)
 
-    def prepare(
-        self, request: Request, now: datetime | None, trusted: Container[int], tagged: Container[int] | None = None
-    ) -> Rendered:
-        """Adapt and render a checked request. `trusted` and `tagged` are messages; the trusted must be tagged."""
-        notes, variables, mute = Notes(), request.variables, None
-        profile = self.profile(bool(request.tools))
-        if variables:
-            variables = dict(variables)
-            if set_thinking(profile.dialect, profile.program.survey.variables, variables, notes):
-                mute = profile.dialect.mute
-            profile = self._variant(profile, variables)
-        if tagged is None:
-            last = len(request.messages) - 1
-            tagged = {n for n in range(last) if n in trusted} | {last} if request.continued else trusted
-        return profile.render(request, variables, notes, trusted, tagged, mute, now)
-
-    def profile(self, with_tools: bool = True) -> Profile:
-        """What is learned about the template that serves such requests."""
-        program = self._programs.get(with_tools) or self._program(with_tools)
-        return self._profiles.get(program) or self._profiles.setdefault(program, self._learn(program, {}))
-
-    def _learn(self, program: Program, options: Json) -> Profile:
-        from chatcodec.learning.profile import Profile
-
-        return Profile(program, options, self.end_tokens, self._format)
-
-    def _variant(self, profile: Profile, variables: Json) -> Profile:
-        """An option can change the syntax, so each setting of the options that select has its own profile."""
-        survey, switch = profile.program.survey, profile.dialect.switch or ("",)
-        options = {
-            name: value
-            for name, value in variables.items()
-            if name in survey.variables
-            and name not in (switch[0], "tool_choice")
-            and (isinstance(value, bool) or (isinstance(value, str) and value in survey.literals))
-        }
-        if not options:
-            return profile
-        key = profile.program, frozenset(options.items())
-        known = self._variants.get(key)
-        return known or self._variants.put(key, self._learn(profile.program, options))
-
-    def _program(self, with_tools: bool) -> Program:
-        name = self.name or ("tool_use" if with_tools and "tool_use" in self.sources else "default")
-        if name not in self.sources:
-            raise LoadError(f"this model has no default template: pass name= with one of {', '.join(self.sources)}")
-        source = self.sources[name]
-        same = (program for program in list(self._programs.values()) if program.source == source)
-        return self._programs.setdefault(
-            with_tools, next(same, None) or Program(source, self.special_tokens, self.limits)
-        )
+def pipeline_of(template: ChatTemplate) -> Pipeline:
+    """For the rest of the package. It is no attribute, since what it holds is shared between requests."""
+    return template._pipeline
 
 
 def _render_arguments(request: RenderInput) -> Json:
@@ -310,8 +232,6 @@ def _token(name: str, token: Any) -> str:
 
 
 def _read_format(format: Format | str | Path | None) -> Format | None:
-    from chatcodec.loading import read_text
-
     if isinstance(format, str | os.PathLike):
         return Format.from_json(read_text(format))
     if isinstance(format, Format):

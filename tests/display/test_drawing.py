@@ -15,6 +15,7 @@ from chatcodec.display import html, reports
 from chatcodec.display.drawing import Drawing
 from chatcodec.display.runs import Run, sample_runs
 from chatcodec.learning.faults import find_faults
+from chatcodec.template import pipeline_of
 from chatcodec.tokens import as_tokenizer
 
 SOURCE = (Path(__file__).parents[2] / "examples" / "tools.jinja").read_text()
@@ -47,7 +48,9 @@ def prompt_report(params, tokenizer):
 
 
 def template_report(model, template, format):
-    return reports.template_report(model, format, template.end_tokens, template.capabilities, find_faults(template))
+    return reports.template_report(
+        model, format, template.end_tokens, template.capabilities, find_faults(pipeline_of(template))
+    )
 
 
 def terminal(*shown, colour=True, width=200):

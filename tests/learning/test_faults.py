@@ -5,6 +5,7 @@ import pytest
 import corpus
 from chatcodec import ChatTemplate
 from chatcodec.learning.faults import find_faults
+from chatcodec.template import pipeline_of
 
 SOUND = """
 {%- macro text(content) %}{{ content if content is string else (content or []) | map(attribute='text') | join }}
@@ -19,7 +20,7 @@ ARGUMENTS, CONTENT, CALLS = "a if a is string else a | tojson", "{{ text(m.conte
 
 
 def codes(source, **tokens):
-    return {fault.code for fault in find_faults(ChatTemplate(source, **tokens))}
+    return {fault.code for fault in find_faults(pipeline_of(ChatTemplate(source, **tokens)))}
 
 
 def test_a_sound_template_has_none():
@@ -83,9 +84,9 @@ def test_an_unset_token_is_not_taken_for_a_missing_end_of_turn():
 
 def test_probing_leaves_the_template_as_it_was():
     template = ChatTemplate(SOUND)
-    before = dict(vars(template.profile().dialect))
-    find_faults(template)
-    assert vars(template.profile().dialect) == before
+    before = dict(vars(pipeline_of(template).profile().dialect))
+    find_faults(pipeline_of(template))
+    assert vars(pipeline_of(template).profile().dialect) == before
 
 
 @pytest.mark.skipif(not corpus.SLUGS, reason="needs the corpus")
@@ -98,4 +99,4 @@ def test_probing_leaves_the_template_as_it_was():
     ],
 )
 def test_published_templates(slug, expected):
-    assert {fault.code for fault in find_faults(corpus.template(slug))} == expected
+    assert {fault.code for fault in find_faults(pipeline_of(corpus.template(slug)))} == expected

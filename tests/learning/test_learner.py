@@ -7,10 +7,9 @@ import jinja2
 import pytest
 from msgspec.structs import replace
 
-from chatcodec.base.errors import TemplateError
+from chatcodec import ChatTemplate
 from chatcodec.formats.opening import opening
 from chatcodec.formats.records import GENERIC_CALLS, Block, Origins
-from chatcodec.learning.learner import learn
 from families import FORMATS, source
 from streams import TOOLS, calls_of, every_way
 
@@ -23,33 +22,22 @@ CALLS = [
 ]
 
 
-class Plain:
-    """A prober that is only Jinja, so that these tests rest on nothing else in the package."""
+def learn(text):
+    return ChatTemplate(text, eos_token="</s>").format
 
-    end_tokens = ("</s>",)
 
-    def __init__(self, source):
-        self.source = source
-        environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
-        environment.filters["tojson"] = lambda value, **options: json.dumps(value, ensure_ascii=False, **options)
-        environment.filters["v"] = lambda value: value if isinstance(value, str) else json.dumps(value)
-        self._template = environment.from_string(source)
-
-    def render(self, messages, *, tools=None, add_generation_prompt=False, thinking=None):
-        try:
-            return self._template.render(
-                messages=messages, tools=tools, add_generation_prompt=add_generation_prompt, enable_thinking=thinking
-            )
-        except (jinja2.TemplateError, TypeError) as error:
-            raise TemplateError(str(error)) from None
+def render(text, messages, **variables):
+    """By Jinja itself, so that what is parsed here rests on nothing else in the package."""
+    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
+    environment.filters["tojson"] = lambda value, **options: json.dumps(value, ensure_ascii=False, **options)
+    return environment.from_string(text).render(messages=messages, tools=OFFERED, **variables)
 
 
 def check_round_trip(text):
     """What the template writes for an answer and for calls parses back, with nothing left over."""
-    prober = Plain(text)
-    format = learn(prober)
+    format = learn(text)
     assert format.unlearned is None
-    prompt = prober.render(ASK, tools=OFFERED, add_generation_prompt=True)
+    prompt = render(text, ASK, add_generation_prompt=True)
     start = opening(format, prompt.rpartition("Go.")[2])
     turns = [("Yes: 1 < 2.", []), ("", CALLS[:1]), ("", CALLS[1:2])]
     if format.calls.separator is not None:
@@ -57,7 +45,7 @@ def check_round_trip(text):
     for content, calls in turns:
         listed = [{"id": f"call{n:05d}", "function": {"name": f, "arguments": a}} for n, (f, a) in enumerate(calls)]
         turn = {"role": "assistant", "content": content, "reasoning_content": "Hm.", "tool_calls": listed}
-        output = prober.render([*ASK, turn], tools=OFFERED).removeprefix(prompt)
+        output = render(text, [*ASK, turn]).removeprefix(prompt)
         parsed = every_way(format, output, opening=start)
         assert (calls_of(parsed), parsed.get("invalid_tool_calls")) == (calls, None), output
         assert (parsed["content"] or "").strip() == (content if content in output else ""), output
@@ -92,6 +80,7 @@ def test_markers_can_be_anything(family, respell):
 
 def template(call, before="", between="", after="", turn="CONTENT CALLS<|end|>", header="<|{}|>\n", prompt=""):
     """NAME, ID and ARGS stand for a call's parts, and «…» for what each argument (`k`, `v`) writes."""
+    call = call.replace("v | v", "(v if v is string else v | tojson)")
     call = call.replace("NAME", "{{ c.function.name }}").replace("ID", "{{ c.id }}")
     call = call.replace("ARGS", "{{ c.function.arguments | tojson }}")
     call = call.replace("«", "{% for k, v in c.function.arguments.items() %}").replace("»", "{% endfor %}")
@@ -219,24 +208,24 @@ def test_an_unseen_syntax(text):
 
 
 def test_calls_inside_the_content_block_leave_it_its_closer():
-    calls = learn(Plain(SYNTAXES["calls inside the content block"])).calls
+    calls = learn(SYNTAXES["calls inside the content block"]).calls
     assert (calls.in_content, calls.call, calls.section) == (True, ("<f={name}>{args}</f>",), Block())
 
 
 def test_calls_that_cannot_be_read_back_are_reported():
-    format = learn(Plain(template("<call>NAME «{{ v | v }} »</call>")))
+    format = learn(template("<call>NAME «{{ v | v }} »</call>"))
     assert format.calls is None and "no syntax" in format.unlearned
-    format = learn(Plain(template("<call>NAME«<{{ k }}>{{ (v | v)[:6] }}</>»</call>")))
+    format = learn(template("<call>NAME«<{{ k }}>{{ (v | v)[:6] }}</>»</call>"))
     assert format.calls is None and "does not parse back" in format.unlearned
 
 
 def test_a_template_that_fails_on_calls_is_reported():
-    format = learn(Plain(template("{{ c.missing.name }}")))
+    format = learn(template("{{ c.missing.name }}"))
     assert format.calls is None and "missing" in format.unlearned
 
 
 def test_a_template_with_no_calls_gets_the_generic_syntax():
-    format = learn(Plain("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"))
+    format = learn("{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}")
     assert (format.calls, format.origins.calls, format.stops) == (GENERIC_CALLS, "generic", ("<|end|>",))
 
 
@@ -246,20 +235,20 @@ def test_a_template_with_no_calls_gets_the_generic_syntax():
         ("<mull>", "CONTENT <|end|>"),
         ("{% if enable_thinking is false %}<mull></mull>{% endif %}", "CONTENT <|end|>"),
         ("{{ '<mull>' if enable_thinking else '</mull>' }}", "CONTENT <|end|>"),
-        ("</mull>{# <mull> #}", "</mull>CONTENT <|end|>"),
+        ("</mull>{% set opener = '<mull>' %}", "</mull>CONTENT <|end|>"),
         ("", "{{ m.content.split('</mull>')[-1] }}<|end|>"),
     ],
 )
 def test_reasoning_that_is_never_shown_is_guessed(prompt, turn):
-    format = learn(Plain(template("", turn=turn, prompt=prompt)))
+    format = learn(template("", turn=turn, prompt=prompt))
     assert (format.reasoning, format.origins.reasoning) == (Block(open=("<mull>",), close=("</mull>",)), "guessed")
 
 
 @pytest.mark.parametrize("text", ["", "x", "{{ missing.name }}", "{{ messages }}", "{{ messages[-1].content }}"])
 def test_any_template_gives_a_valid_format(text):
-    format = learn(Plain(text))
+    format = learn(text)
     assert format.from_json(format.to_json()) == format
 
 
 def test_a_control_token_at_the_end_of_the_prompt_is_not_reasoning():
-    assert learn(Plain(template("", turn="CONTENT <|end|>", prompt="<|audio|>"))).reasoning is None
+    assert learn(template("", turn="CONTENT <|end|>", prompt="<|audio|>")).reasoning is None

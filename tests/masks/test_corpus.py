@@ -4,6 +4,7 @@ import pytest
 
 import corpus
 from chatcodec.masks.samples import Sampler
+from chatcodec.template import pipeline_of
 from conversations import STEPS, TOOLS, completion, raw_tokenizer, say, tokenizer_for, trained
 
 START = [say("system", "Rules."), say("user", "Ask1")]
@@ -28,7 +29,7 @@ def test_masks(slug):
         sample = next(sample for sample in samples if at in dict(trained(sample)))
         assert sample.input_ids[: sample.message_indices.index(at)] == params.tokenize_prompt(tokenizer)
 
-    sampler, fields = Sampler(template, tokenizer), {"messages": MESSAGES, "tools": TOOLS}
+    sampler, fields = Sampler(pipeline_of(template), tokenizer), {"messages": MESSAGES, "tools": TOOLS}
     for _ in range(3):  # The third goes by a plan.
         quick = sampler.encoded(sampler.quick(fields))
         assert (quick.labels, quick.input_ids) == (encoded.labels, encoded.input_ids)

@@ -4,6 +4,7 @@ import pytest
 
 import families
 from chatcodec import ChatTemplate, Message, RequestError
+from chatcodec.template import pipeline_of
 from conversations import TOOLS, calling, raw_tokenizer, result, say, tokenizer_for, trained
 
 CHAT = [say("user", "Ask1"), say("assistant", "Ans1"), say("user", "Ask2"), say("assistant", "Ans2")]
@@ -135,7 +136,7 @@ def test_turns_that_were_joined_keep_their_own_weights():
 def test_renders_do_not_grow_with_the_turns(monkeypatch):
     template, tokenizer = make("plain")
     template.encode(CHAT, tokenizer=tokenizer)
-    program, renders = template.profile().program, []
+    program, renders = pipeline_of(template).profile().program, []
     pieces = program.run
     monkeypatch.setattr(program, "run", lambda *args: renders.append(1) or pieces(*args))
     assert len(trained(template.encode(CHAT * 50, tokenizer=tokenizer))) == 100

@@ -11,7 +11,7 @@ from chatcodec.cli.output import complain
 from chatcodec.learning.faults import file_faults
 from chatcodec.loading import decode_text, parse_json, read_text
 from chatcodec.loading.files import unreadable
-from chatcodec.template import ChatTemplate
+from chatcodec.template import ChatTemplate, pipeline_of
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id, a folder, or a .gguf, .jinja or config file.")]
 RequestFile = Annotated[str, Argument(metavar="REQUEST", help="An OpenAI chat request as JSON, or - for stdin.")]
@@ -24,7 +24,7 @@ Name = Annotated[str | None, Option(help="Which of the model's named templates t
 def load(model: str, template: str | None, format: str | None, revision: str | None, name: str | None) -> ChatTemplate:
     source = None if template is None else read_text(template)
     loaded = ChatTemplate.load(model, revision, name, template=source, format=format)
-    for fault in file_faults(loaded):
+    for fault in file_faults(pipeline_of(loaded)):
         complain(f"the template {fault.description}; {fault.remedy}")
     return loaded
 

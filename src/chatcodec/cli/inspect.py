@@ -16,7 +16,7 @@ from chatcodec.display import show
 from chatcodec.display.reports import Report, prompt_report, sample_report, template_report
 from chatcodec.learning.faults import find_faults
 from chatcodec.masks.samples import Encoded, Sampler
-from chatcodec.template import ChatTemplate
+from chatcodec.template import ChatTemplate, pipeline_of
 from chatcodec.tokens import Tokenizer
 
 
@@ -41,7 +41,7 @@ def inspect(
     if as_format:
         write_text(learned.to_json() + "\n")
         return
-    facts = learned, loaded.end_tokens, loaded.capabilities, find_faults(loaded)
+    facts = learned, loaded.end_tokens, loaded.capabilities, find_faults(pipeline_of(loaded))
     shown: dict[str, Report] = {"template": template_report(template or model, *facts)}
     if params:
         tokenizer = _tokenizer(loaded)
@@ -69,5 +69,5 @@ def _tokenizer(template: ChatTemplate) -> Tokenizer | None:
 
 def _encode(template: ChatTemplate, fields: Any) -> Encoded:
     """By way of a Sampler, so that no field of the request can be taken for an option of `encode`."""
-    sampler = Sampler(template)
+    sampler = Sampler(pipeline_of(template))
     return sampler.encoded(sampler.whole(fields))

@@ -1,4 +1,4 @@
-"""Learns how calls are written, by turning the sentinels in their renders into slots."""
+"""Learns how calls are written, by turning the marks in their renders into slots."""
 
 import html
 import re
@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from chatcodec.formats.records import Block, Calls, fill, is_plain, markers_in, object_paths, split
 from chatcodec.learning.layout import ONE_CALL, Layout
 from chatcodec.learning.pair_syntax import learn_pairs
-from chatcodec.learning.probes import CONTENT, IDS, KEYS, NAMES, SENTINELS, VALUES, Call, Probes
+from chatcodec.learning.samples import CONTENT, IDS, KEYS, NAMES, TURN_MARKS, VALUES, Call
+from chatcodec.learning.turns import SampleTurns
 from chatcodec.learning.units import after, before, leading_space, repetition, solid
 
 _QUOTE = r"""\\?["']"""
@@ -26,7 +27,7 @@ _TWO_CALLS = [*ONE_CALL, (NAMES[1], ONE_CALL[0][1])]
 class CallLearner:
     """Adds to the layout what only call turns show: their stops, and how content is set off from calls."""
 
-    def __init__(self, probes: Probes, layout: Layout) -> None:
+    def __init__(self, probes: SampleTurns, layout: Layout) -> None:
         self._probes = probes
         self._layout = layout
         self._one = probes.turn(calls=ONE_CALL)
@@ -55,7 +56,7 @@ class CallLearner:
 
     def _learn_stop(self) -> None:
         layout, text = self._layout, self._two or self._one
-        ending = SENTINELS.split(text)[-1]
+        ending = TURN_MARKS.split(text)[-1]
         if any(stop in ending for stop in layout.stops):
             return
         last = "".join(solid(layout.without_next_turn(ending))[-1:])
@@ -71,7 +72,7 @@ class CallLearner:
         """The calls of a rendered turn, and nothing else, with slots for names and ids."""
         layout = self._layout
         text, is_inside = self._past_content(text)
-        ending = SENTINELS.split(text)[-1]
+        ending = TURN_MARKS.split(text)[-1]
         stop = min((ending.index(stop) for stop in layout.stops if stop in ending), default=None)
         text = text.removesuffix(ending) + layout.without_next_turn(ending[:stop])
         if is_inside and layout.content.close:
@@ -141,7 +142,7 @@ class CallLearner:
         rest = self._beside.partition(CONTENT)[2]
         gap = None
         if NAMES[0] in rest:
-            between = SENTINELS.split(rest)[0]
+            between = TURN_MARKS.split(rest)[0]
             gap = between[: between.rfind(lead.strip())].removesuffix(leading_space(lead)) if lead.strip() else between
         if gap and gap.strip() and not layout.content.close and layout.header.strip() in gap:
             layout.content = replace(layout.content, close=(gap,))

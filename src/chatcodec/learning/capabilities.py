@@ -1,17 +1,17 @@
 """What a template does by itself. `apply` makes up for all of it but media."""
 
 from functools import partial
+from itertools import product
 from typing import Literal
 
 from msgspec import Struct
 
-from chatcodec.base.records import Json
 from chatcodec.formats.opening import opening
 from chatcodec.formats.records import Format
-from chatcodec.learning.samples import TOOLS, call, calling, result, say
+from chatcodec.learning.pipeline import Pipeline
+from chatcodec.learning.profile import Profile
+from chatcodec.learning.samples import MORE, OTHER, REASONING, TEXT_MARKS, TOOLS, chat
 from chatcodec.request import structure
-from chatcodec.request.adapter import Adapter
-from chatcodec.request.dialect import Notes
 from chatcodec.request.reading import MEDIA
 
 
@@ -40,10 +40,11 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     """It never rewrites an earlier turn: each prompt starts with the one before, and all that the model wrote then."""
 
 
-def find_capabilities(chat: Adapter, tools: Adapter) -> Capabilities:
+def find_capabilities(pipeline: Pipeline) -> Capabilities:
     """A model can have one template for plain chat and another for tools."""
-    dialect, calls, rules = chat.dialect, tools.dialect, chat.arranger(with_tools=False).rules
-    images, audio, video = (any(chat.prober.shows_part("user", kind) for kind in kinds) for kinds in MEDIA.values())
+    plain, tools = pipeline.profile(with_tools=False), pipeline.profile()
+    dialect, calls, rules = plain.dialect, tools.dialect, plain.arranger(False).rules
+    images, audio, video = (any(plain.shows_part("user", kind) for kind in kinds) for kinds in MEDIA.values())
     return Capabilities(
         system_role=structure.NO_SYSTEM not in rules,
         late_system=structure.LATE_SYSTEM not in rules,
@@ -52,60 +53,46 @@ def find_capabilities(chat: Adapter, tools: Adapter) -> Capabilities:
         images=images,
         audio=audio,
         video=video,
-        documents=chat.shows_documents,
+        documents=dialect.shows_documents[False],
         tools=calls.tools_key is not None,
         tool_calls=calls.calls,
-        parallel_tool_calls=calls.calls and structure.ONE_CALL not in tools.arranger(with_tools=True).rules,
+        parallel_tool_calls=calls.calls and structure.ONE_CALL not in tools.arranger(True).rules,
         tool_results=calls.result_role is not None,
         arguments=calls.arguments,
         reasoning=dialect.reasoning is not None,
         thinking_switch=bool(dialect.switch or dialect.mute),
         reasoning_effort=dialect.effort is not None,
-        prefix_stable=_is_stable(chat, None) and (not calls.calls or _is_stable(tools, TOOLS)),
+        prefix_stable=_is_stable(plain, False) and (not calls.calls or _is_stable(tools, True)),
     )
 
 
-def _is_stable(adapter: Adapter, tools: list[Json] | None) -> bool:
+def _is_stable(profile: Profile, with_tools: bool) -> bool:
     """Whether turns stay as they were written, with reasoning and without, however thinking is switched."""
-    can_reason = adapter.format().reasoning is not None
-    for thinking in (None, True, False) if adapter.dialect.switch else (None,):
-        for reasons in (False, True) if can_reason and thinking is not False else (False,):
-            if not _keeps_turns(adapter, tools, thinking, reasons):
-                return False
-    return True
+    settings = product(
+        (None, True, False) if profile.dialect.switch else (None,), {False, bool(profile.format.reasoning)}
+    )
+    return all(_keeps_turns(profile, with_tools, on, reasons and on is not False) for on, reasons in settings)
 
 
-def _keeps_turns(adapter: Adapter, tools: list[Json] | None, thinking: bool | None, reasons: bool) -> bool:
-    format, arranger = adapter.format(), adapter.arranger(bool(tools))
-    turns = [say("system", "Zq0"), say("user", "Zq1")]
-
-    def render(generate: bool) -> str | None:
-        arrange = partial(arranger.arrange, notes=Notes())
-        return adapter.prober.attempt(
-            turns, tools=tools, add_generation_prompt=generate, thinking=thinking, arrange=arrange
-        )
-
-    texts = ("", "", "Zq6") if tools else ()
-    steps = [(calling(call(number), content=text), result(number)) for number, text in enumerate(texts, 1)]
-    steps += [(say("assistant", "Zq2"), say("user", "Zq3")), (say("assistant", "Zq4"), say("user", "Zq5"))]
-    prompt = render(True)
-    for count, (turn, reply) in enumerate(steps, 1):
-        if prompt is None:
+def _keeps_turns(profile: Profile, with_tools: bool, thinking: bool | None, reasons: bool) -> bool:
+    format, arrange = profile.format, profile.arranger(with_tools).arrange
+    render = partial(profile.prober.text, tools=TOOLS if with_tools else None, thinking=thinking, arrange=arrange)
+    turns = chat("suctctCtauau" if with_tools else "suauau")
+    prompt = render(turns[:2], generate=True)
+    for at in range(2, len(turns), 2):
+        reasons = reasons and not opening(format, TEXT_MARKS.split(prompt)[-1]).reasoned
+        turns[at] |= {"reasoning_content": REASONING} if reasons else {}
+        written = _through_stop(render(turns[: at + 1]), format)
+        before, prompt = prompt, render(turns[: at + 2], generate=True)
+        if not (before and prompt.startswith(before) and prompt.startswith(written)):
             return False
-        reasons = reasons and not opening(format, prompt[prompt.rfind("Zq") :]).reasoned
-        turns.append(turn | {"reasoning_content": "Zq9"} if reasons else turn)
-        latest = render(False) or ""
-        turns.append(reply)
-        before, prompt = prompt, render(True)
-        if prompt is None or not prompt.startswith(before) or not prompt.startswith(_through_stop(latest, format)):
+        if reasons and prompt.count(REASONING) < at // 2:
             return False
-        if reasons and prompt.count("Zq9") < count:
-            return False
-    last_turn = (prompt or "").rpartition("Zq4")[2].partition("Zq5")[0]
+    last_turn = prompt.rpartition(MORE)[2].partition(OTHER)[0]
     return any(stop in last_turn for stop in format.stops) or not format.stops
 
 
 def _through_stop(text: str, format: Format) -> str:
     """A finished conversation without what the template adds after the last turn."""
-    start = text.rfind("Zq") + len("Zq0")
+    start = len(text) - len(TEXT_MARKS.split(text)[-1])
     return text[: min((at + len(stop) for stop in format.stops if (at := text.find(stop, start)) >= 0), default=start)]

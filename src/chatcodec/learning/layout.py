@@ -3,7 +3,8 @@
 import re
 
 from chatcodec.formats.records import Block, markers_in, split_markers
-from chatcodec.learning.probes import ASK_AGAIN, CONTENT, KEYS, NAMES, REASONING, SENTINELS, VALUES, Probes
+from chatcodec.learning.samples import AGAIN, CONTENT, KEYS, NAMES, REASONING, TURN_MARKS, VALUES
+from chatcodec.learning.turns import SampleTurns
 from chatcodec.learning.units import after, before, cut, leading_space, shared, solid, trailing_space, units
 
 ONE_CALL = [(NAMES[0], {KEYS[0]: VALUES[0]})]
@@ -14,8 +15,8 @@ _HTML_TAG = re.compile(r"</?\w>")
 
 
 def _start(text: str) -> str:
-    """What comes before the first sentinel."""
-    return SENTINELS.split(text, maxsplit=1)[0]
+    """What comes before the first mark."""
+    return TURN_MARKS.split(text, maxsplit=1)[0]
 
 
 def _first_word(text: str) -> str:
@@ -34,7 +35,7 @@ def _slashed(opener: str) -> str:
 class Layout:
     """The parts are learned in the order in which each needs the others."""
 
-    def __init__(self, probes: Probes) -> None:
+    def __init__(self, probes: SampleTurns) -> None:
         self._probes = probes
         self._prompts = [probes.prompt(thinking) for thinking in (True, None, False)]
         self._plain = probes.turn(CONTENT)
@@ -42,7 +43,7 @@ class Layout:
         self._reasoned = probes.turn(CONTENT, REASONING)
         self._called = probes.turn(calls=ONE_CALL)
         # What leads from the content of an earlier turn to the user's next text.
-        self._onward = self._past.partition(CONTENT)[2].partition(ASK_AGAIN)[0]
+        self._onward = self._past.partition(CONTENT)[2].partition(AGAIN)[0]
         self._user_end = self._learn_user_end()
         self._lead_in = self._learn_lead_in()
         self._padding = trailing_space(self._lead_in)
@@ -79,7 +80,7 @@ class Layout:
 
     def _learn_user_end(self) -> str:
         """What ends the user's turn. Some templates always add the assistant's header, even after its own turn."""
-        written = self._probes.prompt(add_generation_prompt=False)
+        written = self._probes.prompt(generate=False)
         if before(written, self._plain) is not None and written.strip() not in self._onward:
             return solid(written)[0]
         return written
@@ -214,7 +215,7 @@ class Layout:
             closer = _slashed(_first_word(opener))
             # A control token such as `<|audio|>` may open anything. Only a tag that no answer has is taken on trust.
             likely = _CLOSING_TAG.fullmatch(closer) and after(opener, plain) is None
-            if closer not in ending and (closer in self._probes.source or likely):
+            if closer not in ending and (closer in self._probes.prober.source or likely):
                 return _first_word(opener), closer
         # An empty block before the calls, which the answer does not have.
         empty = solid(_start(self.body(self._called)))[:3]
@@ -229,7 +230,7 @@ class Layout:
         start = _start(self._plain)
         closer = "".join(markers_in("".join(solid(start)[-1:])))
         opener = closer.replace("/", "", 1)
-        if opener == closer or opener in start or opener not in self._probes.source or closer in self._user_end:
+        if opener == closer or opener in start or opener not in self._probes.prober.source or closer in self._user_end:
             return None
         if closer in self._lead_in:
             self._lead_in, self._padding = self._lead_in.rpartition(closer)[0].rstrip(), ""
@@ -237,7 +238,7 @@ class Layout:
 
     def _stripped(self) -> tuple[str, str] | None:
         """The template cuts reasoning out of the content of earlier turns."""
-        closers = dict.fromkeys(single or double for single, double in _SPLIT_ON.findall(self._probes.source))
+        closers = dict.fromkeys(single or double for single, double in _SPLIT_ON.findall(self._probes.prober.source))
         for closer in [closer for closer in closers if "/" in closer][:8]:
             opener = closer.replace("/", "", 1)
             text = self._probes.turn(opener + REASONING + closer + CONTENT, past=True)

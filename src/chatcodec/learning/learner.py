@@ -15,7 +15,9 @@ from chatcodec.formats.records import GENERIC_CALLS, Calls, Format, Origins
 from chatcodec.learning.call_syntax import CallLearner
 from chatcodec.learning.layout import Layout
 from chatcodec.learning.overriding import apply_overrides
-from chatcodec.learning.probes import Call, Prober, Probes, schema_of
+from chatcodec.learning.prober import Prober
+from chatcodec.learning.samples import NAMES, TOOLS, Call, chat, schema_of
+from chatcodec.learning.turns import SampleTurns
 from chatcodec.parsing import Parser
 
 _NOTE: Call = ("save_note", {"text": "Two words, é", "count": 12, "pinned": True, "zip": "90210"})
@@ -25,17 +27,18 @@ _IDLE: Call = ("list_jobs", {})
 
 def learn(prober: Prober) -> Format:
     """The template's Format, with the overrides that suit it. Only a LimitError of a render is raised."""
-    probes = Probes(prober)
+    probes = SampleTurns(prober)
     layout = Layout(probes)
     learner = CallLearner(probes, layout)
     calls, unlearned = None, None
     if learner.shown:
         calls, unlearned = _verified(learner, probes, layout)
-    elif learner.refused and "tool_calls" in probes.source and probes.error:
+    elif learner.refused and "tool_calls" in prober.source and probes.error:
         # A template that refuses calls on purpose, and lists no tools, simply has none.
-        is_toolless = isinstance(probes.error, TemplateRaised) and not probes.lists_tools()
+        listing = prober.text(chat("u"), tools=TOOLS, generate=True)
+        is_toolless = isinstance(probes.error, TemplateRaised) and NAMES[0] not in listing
         unlearned = None if is_toolless else f"the template fails on a turn with a call ({probes.error})"
-    format = apply_overrides(replace(_format(layout, calls), unlearned=unlearned), probes.source)
+    format = apply_overrides(replace(_format(layout, calls), unlearned=unlearned), prober.source)
     if format.calls is None and format.unlearned is None:
         return replace(format, calls=GENERIC_CALLS, origins=replace(format.origins, calls="generic"))
     return format
@@ -59,7 +62,7 @@ def _format(layout: Layout, calls: Calls | None) -> Format:
     )
 
 
-def _verified(learner: CallLearner, probes: Probes, layout: Layout) -> tuple[Calls | None, str | None]:
+def _verified(learner: CallLearner, probes: SampleTurns, layout: Layout) -> tuple[Calls | None, str | None]:
     faults = []
     for calls in learner.candidates():
         format = _format(layout, calls)

@@ -19,7 +19,7 @@ class When(Struct, frozen=True, forbid_unknown_fields=True):
     learned: tuple[str, ...] = ()
     """Texts that occur in the Format's header, literals or call patterns."""
     source: tuple[str, ...] = ()
-    """Texts that occur in the template."""
+    """Texts that occur in the template, outside its comments."""
     lacks: Literal["calls", "reasoning"] | None = None
     """A part of which nothing was learned."""
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from chatcodec.formats.records import Pairs, fill, split
-from chatcodec.learning.probes import KEYS, VALUES
+from chatcodec.learning.samples import KEYS, VALUES
 from chatcodec.learning.units import repetition, solid
 
 Render = Callable[[dict[str, Any]], str]
 """The text of one call with these arguments, or "" if the template refuses them."""
 
 _KEY, _OTHER_KEY = KEYS
-_VALUE, _OTHER_VALUE = VALUES
+_VALUE, _OTHER_VALUE = VALUES[:2]
 _SAMPLES: dict[str, tuple[Any, str]] = {
     "integer": (7391, "7391"),
     "number": (73.5, r"73\.5"),

@@ -1,258 +1,119 @@
-"""All that is learned about one template under one set of options, and the pipeline that uses it."""
+"""A profile: all that is learned about one template under one set of options.
 
-import re
-from collections.abc import Container
-from datetime import datetime
-from functools import cached_property
-from itertools import filterfalse, takewhile
-from operator import eq
-from typing import TYPE_CHECKING, Any
+The dialect is learned at once. All else is learned when a request first needs it, and is the same whenever that is.
+"""
 
-import msgspec
-from msgspec import Struct
+__lazy_modules__ = ["chatcodec.learning.learner", "chatcodec.learning.schema_probes"]
 
-from chatcodec.base.cache import Cache
-from chatcodec.base.errors import RequestError, TemplateError, TemplateRaised
+from functools import cache, cached_property, partial
+
 from chatcodec.base.records import Json
-from chatcodec.formats.opening import Opening, opening
 from chatcodec.formats.records import Format
-from chatcodec.jinja import Program, TooDeep, ToolListCache, spans
+from chatcodec.jinja import Program
+from chatcodec.learning.dialect import learn_dialect
+from chatcodec.learning.learner import learn
 from chatcodec.learning.prober import Prober
-from chatcodec.request.adapter import Adapter, Toolkit
-from chatcodec.request.dialect import Notes
-from chatcodec.request.exact import cut_open, is_open
-from chatcodec.request.fields import FREE, Demand, Request
-from chatcodec.request.refused_markers import hidden, restored
-from chatcodec.request.spelling import as_parts
-from chatcodec.request.typed import plain
-
-if TYPE_CHECKING:
-    from chatcodec.grammar import Constraint
-
-_fingerprint = msgspec.msgpack.Encoder().encode
-_CACHED_BYTES = 2_000_000
-"""Of tools and schemas as they arrive. What is made from them is some tens of times larger."""
-_ENTRY_BYTES = 2_000
-
-
-class Rendered(Struct):
-    """An adapted request and its prompt."""
-
-    profile: Profile
-    request: Request
-    toolkit: Toolkit | None
-    trusted: Container[int]
-    """The messages whose control tokens count."""
-    variables: Json
-    """What the template was given."""
-    now: datetime | None
-    pieces: list[str]
-    """The prompt with its spans."""
-    text: str
-    notes: Notes
+from chatcodec.learning.samples import CONTENT, IDS, OTHER, REASONING, TEXT, TOOLS, chat, is_whole, lists_tools, result
+from chatcodec.learning.schema_probes import needed_repairs
+from chatcodec.request import structure
+from chatcodec.request.adapter import Adapter
+from chatcodec.request.messages import say, text_parts
+from chatcodec.request.reading import CALLING, MEDIUM, Reader
+from chatcodec.request.reasoning import InlineReasoning
+from chatcodec.request.structure import Arranger
 
 
 class Profile:
+    """`format`, if given, is used in place of the learned one."""
+
     def __init__(self, program: Program, options: Json, end_tokens: tuple[str, ...], format: Format | None) -> None:
-        self.program = program
         self.prober = Prober(program, options, end_tokens)
-        self.dialect = self.prober.dialect
-        self.adapter = Adapter(self.prober, lambda: self.format)
+        self.program, self.limits, self.end_tokens = program, program.limits, end_tokens
+        self.dialect = learn_dialect(self.prober)
         self._given_format = format
-        self._reads_clock = "strftime_now" in program.survey.variables
-        self._toolkits: Cache[bytes, Toolkit] = Cache(_CACHED_BYTES)
-        self._constraints: Cache[Any, Constraint] = Cache(_CACHED_BYTES)
-        self._openings: Cache[str, Opening] = Cache(100_000)
+        # Only words of the template are asked about, so these stay as small as it is.
+        self.arranger, self._shows_role, self._shows_part = cache(self._arranger), cache(self._role), cache(self._part)
 
     @cached_property
     def format(self) -> Format:
-        from chatcodec.learning.learner import learn
-
         return self._given_format or learn(self.prober)
 
-    def _toolkit(self, tools: Any) -> Toolkit:
-        key = _key(tools)
-        toolkit = self._toolkits.get(key)
-        if not toolkit:
-            toolkit = self.adapter.toolkit(tools, key)
-            if self.format.unlearned:
-                raise RequestError(
-                    f"this template's tool calls could not be learned, as {self.format.unlearned}. Write its Format "
-                    "(start from `chatcodec inspect MODEL --format`) and pass it as ChatTemplate(..., format=)",
-                    "tools",
-                )
-            self._toolkits.put(key, toolkit, len(key) + _ENTRY_BYTES)
-        return toolkit
+    @cached_property
+    def adapter(self) -> Adapter:
+        """What fits requests to this template."""
+        dialect, format = self.dialect, self.format
+        explains = dialect.calls or bool(dialect.tools_key)
+        if format.origins.calls == "generic" and format.calls:
+            explains = format.calls.openers()[0].strip() in self.prober.text(chat("u"), tools=TOOLS)
+        repairs = cache(lambda: needed_repairs(self.prober) if dialect.tools_key else [])
+        parts = (partial(self.shows_part, with_tools=with_tools) for with_tools in (False, True))
+        readers = [Reader(dialect, self.limits, self.shows_role, shows_part) for shows_part in parts]
+        return Adapter(dialect, self.limits, format, self.inline, explains, repairs, self.arranger, readers)
 
-    def render(
-        self,
-        request: Request,
-        variables: Json,
-        notes: Notes,
-        trusted: Container[int],
-        tagged: Container[int],
-        system_note: str | None,
-        now: datetime | None,
-    ) -> Rendered:
-        """If the template refuses what its probes allowed, the request is fitted again, more cautiously."""
-        toolkit = None
-        if request.tools is not None:
-            if request.tools in ([], ()):
-                notes.add("an empty list of tools was removed")
-            else:
-                toolkit = self._toolkit(request.tools)
-        now = now or (datetime.now() if self._reads_clock else None)
-        refusal: Exception | None = None
-        for caution in (0, 1, 2):
-            changes = Notes(notes) if notes else Notes()
-            fitted = self.adapter.fit(request, toolkit, variables, changes, tagged, system_note, now, caution)
-            try:
-                text, pieces = self._run(fitted, now, changes, toolkit.shown if toolkit else None)
-                break
-            except (TemplateError, TooDeep) as error:
-                refusal = refusal or error
-        else:
-            assert refusal
-            raise refusal
-        if request.continued:
-            pieces = [cut_open(spans.join(pieces if is_open(text) else self._in_reasoning(fitted, now, changes)))]
-            text = "".join(pieces)
-        if not self.dialect.converses:
-            _note_missing(request.messages, text, changes)
-        if not text.isascii():
-            _check_unicode(pieces, request)
-        return Rendered(self, request, toolkit, trusted, fitted, now, pieces, text, changes)
+    def _arranger(self, with_tools: bool) -> Arranger:
+        """Takes each rule whose example is not shown whole under the rules before it."""
+        dialect, tools = self.dialect, TOOLS if with_tools and self.dialect.tools_key else None
+        rules = []
+        if not dialect.calls or IDS[1] not in self.prober.text([*chat("uc"), result(1)], tools=tools):
+            rules.append(structure.CALL_ORDER)  # Only their order ties results to calls.
 
-    def _run(
-        self, variables: Json, now: datetime | None, notes: Notes, tool_list_cache: ToolListCache | None = None
-    ) -> tuple[str, list[str]]:
-        program = self.program
-        try:
-            return program.run(variables, now, True, tool_list_cache)
-        except TemplateRaised as refusal:
-            messages = hidden(variables["messages"], {*program.survey.literals, *program.defaults.values()})
-            if not messages:
-                raise
-            try:
-                pieces = restored(program.run(variables | {"messages": messages}, now, True, tool_list_cache)[1])
-            except TemplateError:
-                raise refusal from None
-        notes.add("marker text that the template refuses was kept as plain text")
-        return "".join(pieces), pieces
+        def is_needed(rule: structure.Rule) -> bool:
+            example, arrange = chat(rule.example), Arranger(rules, self.format).arrange
+            if not rule.pattern.search("".join(map(structure.letter, arrange(example)))):
+                return False
+            prompt = partial(self.prober.attempt, tools=tools, arrange=arrange)
+            text, first = prompt(example), example[0]
+            if tools and first["role"] == "assistant" and text == prompt([first | {"role": "user"}, *example[1:]]):
+                return True  # Llama 3.1 puts its tools in the first turn, and calls that the user's.
+            return not is_whole(text, example) or bool(tools and not lists_tools(text))
 
-    def _in_reasoning(self, variables: Json, now: datetime | None, notes: Notes) -> list[str]:
-        """A new turn that begins with the final message's reasoning, for a template that would not show it."""
-        *earlier, final = variables["messages"]
-        block, reasoning = self.format.reasoning, final.get("reasoning_content", "")
-        if not (earlier and block and is_open(reasoning)):
-            return []
-        head = self._run(variables | {"messages": earlier, "add_generation_prompt": True}, now, notes)[1]
-        start = opening(self.format, _own_tail(head))
-        if start.reasoned:
-            raise RequestError(
-                "reasoning cannot be continued with thinking off: set enable_thinking", "continue_final_message"
-            )
-        notes.add("the reasoning to continue was put after the generation prompt")
-        opener = "" if start.place == "reasoning" else block.open[0].removeprefix(start.written)
-        return [*head, spans.TemplateText(opener), reasoning]
+        for rule in structure.RULES:
+            if (rule is structure.RESULTS_AS_TEXT and not dialect.result_role) or is_needed(rule):
+                rules.append(rule)
+        return Arranger(rules, self.format)
 
-    def generation_prompt(self, rendered: Rendered) -> str:
-        if not rendered.request.add_generation_prompt:
-            return ""
-        ours, finished = (
-            spans.flatten(self._run(rendered.variables | {"add_generation_prompt": add}, rendered.now, Notes())[1])
-            for add in (True, False)
-        )
-        if (text := "".join(ours)).startswith(start := "".join(finished)):
-            return text[len(start) :]
-        # Some templates end a finished conversation with a token of their own.
-        shared = sum(1 for _ in takewhile(bool, map(eq, ours, finished, strict=False)))
-        return "".join(ours[shared:])
+    @cached_property
+    def inline(self) -> InlineReasoning:
+        prober, block = self.prober, self.format.reasoning
+        inline = InlineReasoning(block, keyed=self.dialect.reasoning is not None)
+        if block:
+            heads = (prober.text(chat("u"), generate=True, thinking=on).rstrip() for on in (None, True))
+            inline.pre_opened = any(head.endswith(tuple(map(str.strip, block.open))) for head in heads)
+            tagged = prober.text([*chat("u"), say("assistant", str.__str__(inline.written(REASONING, CONTENT)))])
+            keyed = prober.text([*chat("u"), say("assistant", CONTENT) | {"reasoning": REASONING}])
+            inline.passed_on, inline.understood = REASONING in tagged, bool(tagged) and tagged == keyed
+        return inline
 
-    def opening(self, rendered: Rendered) -> Opening:
-        """The state that the prompt leaves the model's turn in."""
-        if rendered.request.continued:
-            leaves, final = spans.flatten(rendered.pieces), len(rendered.request.messages) - 1
-            start = next((n for n, leaf in enumerate(leaves) if getattr(leaf, "message", None) == final), len(leaves))
-            return opening(self.format, _own_tail(leaves[:start]), "".join(leaves[start:]))
-        tail = _own_tail(rendered.pieces)
-        return self._openings.get(tail) or self._openings.put(tail, opening(self.format, tail), len(tail) + 100)
+    def shows_role(self, role: str) -> bool:
+        return self._shows_role(role if role in self.prober.words else "narrator")
 
-    def constraint(self, toolkit: Toolkit | None, demand: Demand, start: Opening) -> Constraint:
-        tools_key, wanted = toolkit.key if toolkit else b"", b"" if demand is FREE else _key(demand)
-        key = tools_key, wanted, start
-        weight = len(tools_key) + len(wanted) + len(start.written) + _ENTRY_BYTES
-        return self._constraints.get(key) or self._constraints.put(key, self._constrain(toolkit, demand, start), weight)
+    def _role(self, role: str) -> bool:
+        turn = say(role, TEXT)
+        return any(map(self.prober.shows, ([*chat("ua"), turn], [*chat("u"), turn], [turn, *chat("u")])))
 
-    def _constrain(self, toolkit: Toolkit | None, demand: Demand, start: Opening) -> Constraint:
-        from chatcodec.grammar import constrain
+    def shows_part(self, role: str, kind: str, with_tools: bool = False) -> bool:
+        if kind == "text" and not with_tools and role != CALLING:
+            return role in self.dialect.parts
+        is_known = kind == "text" or kind in MEDIUM or kind in self.prober.words
+        return is_known and (role in self.dialect.roles or role == CALLING) and self._shows_part(role, kind, with_tools)
 
-        by_name, name = toolkit.by_name if toolkit else {}, demand.tool_name
-        names = list(dict.fromkeys(demand.allowed or by_name)) if name is None else [name]
-        for unknown in filterfalse(by_name.__contains__, names):
-            raise RequestError(f"no tool named {unknown!r} is offered", "tool_choice")
-        try:
-            return constrain(
-                self.format,
-                start,
-                [by_name[each] for each in names],
-                tool_choice=demand.tool_choice,
-                parallel=demand.parallel and name is None,
-                schema=demand.schema,
-                strict_schema=demand.strict,
-                grammar=demand.grammar,
-                limits=self.program.limits,
-            )
-        except RequestError as error:
-            path = re.sub(r"(?<=^tools\[)\d+", lambda at: str(list(by_name).index(names[int(at[0])])), error.path)
-            raise RequestError(error.reason, path) from None
+    def _part(self, role: str, kind: str, with_tools: bool) -> bool:
+        turn = {"tool": result(), CALLING: chat("c")[0]}.get(role, {"role": role}) | {"content": TEXT}
+        before = chat({"user": "", "system": "", "developer": "", "tool": "uc"}.get(role, "u"))
+        turns = [*before, turn, *chat("u" if role in ("system", "developer") else "")]
 
+        def prompt(*parts: Json) -> str | None:
+            def insert(turns: list[Json]) -> list[Json]:
+                turns[len(before)]["content"] = [*parts, *text_parts(TEXT)]
+                return turns
 
-def _key(value: Any) -> bytes:
-    try:
-        return _fingerprint(value)
-    except TypeError, OverflowError, UnicodeError, RecursionError:  # Objects, or what msgpack cannot hold.
-        return ascii(plain(value)).encode()
+            text = self.prober.attempt(turns, tools=TOOLS if with_tools else None, arrange=insert)
+            return text if is_whole(text, [turn, *parts]) else None
 
-
-def _own_tail(pieces: list[str]) -> str:
-    """The template's text after the last input."""
-    tail: list[str] = []
-    for piece in reversed(pieces):
-        for leaf in reversed(spans.leaves(piece)):
-            if leaf and type(leaf) is not spans.TemplateText:
-                return "".join(reversed(tail))
-            tail.append(leaf)
-    return "".join(reversed(tail))
-
-
-def _note_missing(messages: list[Json], prompt: str, notes: Notes) -> None:
-    for at, message in enumerate(messages):
-        texts = (part.get("text") for part in as_parts(message.get("content")) if isinstance(part, dict))
-        if any(isinstance(text, str) and text.strip() not in prompt for text in texts):
-            notes.add("text was left out, as this template does not show a whole conversation", at)
-
-
-def _check_unicode(pieces: list[str], request: Request) -> None:
-    try:
-        for piece in filterfalse(str.isascii, pieces):
-            piece.encode()
-    except UnicodeEncodeError as error:
-        fields = {"messages": request.messages, "tools": plain(request.tools), "documents": request.documents}
-        surrogate = error.object[error.start]
-        path = _place_of(surrogate, fields | request.variables)
-        raise RequestError(f"holds a lone surrogate (U+{ord(surrogate):04X}), which is not text", path) from None
-
-
-def _place_of(character: str, fields: Json) -> str:
-    places = list(fields.items())
-    for path, value in places:
-        if isinstance(value, dict):
-            if any(character in str(key) for key in value):
-                return path
-            places += ((f"{path}.{key}", member) for key, member in value.items())
-        elif isinstance(value, (list, tuple)):
-            places += ((f"{path}[{place}]", member) for place, member in enumerate(value))
-        elif isinstance(value, str) and character in value:
-            return path
-    return ""
+        if kind == "text":
+            return prompt(*text_parts(OTHER)) is not None
+        shown = prompt({"type": kind, kind: {"url": "a.bin"} if kind.endswith("_url") else "a.bin"})
+        if shown is None or shown == prompt() or f"'type': {kind!r}" in shown:  # That is the part printed as Python.
+            return False
+        # A template that treats every other part alike shows only the one medium that it names.
+        return shown != prompt({"type": "unheard_of"}) or (MEDIUM.get(kind) == "image" and "image" in shown.lower())

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from chatcodec.base.records import PromptPart
 from chatcodec.jinja import spans
-from chatcodec.learning.turn_edges import INPUT
+from chatcodec.learning.prober import INPUT
 from chatcodec.masks.turns import Span
 from chatcodec.tokens import Tokenizer
 from chatcodec.tokens.vocabulary import AFTER_TOKEN, TEXT_START, PlainEncoder

@@ -14,24 +14,23 @@ from msgspec.structs import replace
 from chatcodec.base.errors import ParseError, RequestError
 from chatcodec.base.records import Json, PromptPart
 from chatcodec.jinja import spans
-from chatcodec.learning.profile import Rendered
-from chatcodec.learning.samples import calling, say
-from chatcodec.learning.turn_edges import TurnEdges, turn_edges
+from chatcodec.learning import Pipeline, Rendered
+from chatcodec.learning.turn_edges import TurnEdges
 from chatcodec.masks.turns import Turns
 from chatcodec.request.fields import Request, indices_of
+from chatcodec.request.messages import calling, say
 from chatcodec.request.typed import plain
 from chatcodec.tokens import Tokenizer
 
 if TYPE_CHECKING:
     from chatcodec.params import ChatParams
-    from chatcodec.template import ChatTemplate
 
 _STAND_IN = "Zq2"
 _AFRESH = "call `apply` on the whole conversation instead"
 
 
 def extend(
-    template: ChatTemplate,
+    template: Pipeline,
     rendered: Rendered,
     params: ChatParams,
     completion_ids: Sequence[int],
@@ -55,7 +54,7 @@ def extend(
     except RequestError as error:
         raise RequestError(error.reason, _as_new(error.path, at + 1, len(added))) from None
 
-    leaves, marks = spans.flatten(fresh.pieces), turn_edges(template, fresh)
+    leaves, marks = spans.flatten(fresh.pieces), fresh.edges()
     closing, following = _after_turn(fresh, Turns(leaves, request.messages, marks), marks, at, turn)
     bridge = _bridge(params, sampled, tokenizer, marks, closing, following, fresh, added[0]["role"])
     ids = [*params.tokenize_prompt(tokenizer), *sampled]
@@ -164,7 +163,7 @@ def _bridge(
     next_role: str,
 ) -> str:
     """What must come after the sampled ids: any part of `closing` that they lack, and then `following`."""
-    text, stops = tokenizer.decode(ids), (*params.format.stops, *fresh.profile.prober.end_tokens)
+    text, stops = tokenizer.decode(ids), (*params.format.stops, *fresh.profile.end_tokens)
     found = _first_stop(stops, params, ids, text, tokenizer)
     if found is None:
         fresh.notes.add("the sampled turn had no stop, and was closed")

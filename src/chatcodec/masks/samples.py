@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,18 +13,16 @@ from chatcodec.base.cache import Cache
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
 from chatcodec.jinja import spans
-from chatcodec.learning.profile import Rendered
-from chatcodec.learning.turn_edges import INPUT, turn_edges
+from chatcodec.learning import Pipeline, Rendered
+from chatcodec.learning.prober import INPUT
 from chatcodec.masks.plans import Plan, Planner
 from chatcodec.masks.thoughts import LEFT_OUT, fit_reasoning, reasoning_of
 from chatcodec.masks.turns import Span, Turns
 from chatcodec.request import structure
 from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request, indices_of, read_request
+from chatcodec.request.messages import is_blank
 from chatcodec.tokens import Tokenizer, as_tokenizer
-
-if TYPE_CHECKING:
-    from chatcodec.template import ChatTemplate
 
 IGNORED = -100
 """The label that PyTorch's cross-entropy leaves out."""
@@ -80,7 +78,7 @@ class Sample(NamedTuple):
 
 
 def encode(
-    template: ChatTemplate, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
+    template: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
 ) -> Encoded:
     """The options are those of `Sampler`, and any other field of a request or variable of the template."""
     sampler = Sampler(template, tokenizer, **options)
@@ -88,7 +86,7 @@ def encode(
 
 
 def encode_turns(
-    template: ChatTemplate, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
+    template: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
 ) -> list[Encoded]:
     sampler = Sampler(template, tokenizer, **options)
     return list(map(sampler.encoded, sampler.by_turn({"messages": messages, "tools": tools})))
@@ -114,7 +112,7 @@ class Sampler:
 
     def __init__(
         self,
-        template: ChatTemplate,
+        template: Pipeline,
         tokenizer: Any = None,
         /,
         *,
@@ -156,7 +154,7 @@ class Sampler:
         rendered = self._render(request)
         leaves, own = spans.flatten(rendered.pieces), spans.TemplateText
         key = (
-            turn_edges(self.template, rendered),
+            rendered.edges(),
             _is_finished(request),
             *[
                 (message["role"], not (message.get("tool_calls") or message.get("function_call")))
@@ -186,7 +184,7 @@ class Sampler:
     ) -> _Shape:
         messages, inputs = rendered.request.messages, [leaf for leaf in leaves if type(leaf) is not spans.TemplateText]
         holes = [leaf if type(leaf) is spans.TemplateText else spans.like(leaf, INPUT) for leaf in leaves]
-        turns = Turns(holes, messages, turn_edges(self.template, rendered))
+        turns = Turns(holes, messages, rendered.edges())
         closed = turns.close() if _is_finished(rendered.request) else None
         repeated = indices_of(messages, ("system", "developer"))
         for lead in ([], expected[0][:1])[: 1 + self._add_bos] if not turns.text else ():
@@ -232,7 +230,7 @@ class Sampler:
         last = self._view(self._render(replace(request, messages=messages[: at + 1], add_generation_prompt=False), now))
         written = [span for span in last.turns.written if span.message == at]
         if not written:
-            if structure.is_blank(messages[at]) and not messages[at].get("tool_calls"):
+            if is_blank(messages[at]) and not messages[at].get("tool_calls"):
                 return None
             raise RequestError("this template does not show this turn; give it a weight of 0", f"messages[{at}]")
         text, start = spans.join(last.leaves), written[0].start
@@ -288,7 +286,7 @@ class Sampler:
     def _view(self, rendered: Rendered) -> _View:
         """A finished conversation gets any stop that it lacks, since the model must learn to stop."""
         request, leaves = rendered.request, spans.flatten(rendered.pieces)
-        turns = Turns(leaves, request.messages, turn_edges(self.template, rendered))
+        turns = Turns(leaves, request.messages, rendered.edges())
         if _is_finished(request) and (closed := turns.close()) is not None:
             rendered.notes.add(_CLOSED, closed)
         return _View(rendered, leaves, turns)
@@ -309,7 +307,7 @@ def _is_finished(request: Request) -> bool:
 
 def _note_losses(rendered: Rendered, leaves: list[str], accounted: set[int]) -> None:
     """Note the reasoning that the render lacks, and each assistant message that is not `accounted` for."""
-    notes, inline = rendered.notes, rendered.profile.adapter.inline
+    notes, inline = rendered.notes, rendered.profile.inline
     shown: dict[int | None, list[str]] = {}
     notes.pop(LEFT_OUT, None)
     for at, message in enumerate(rendered.request.messages):
@@ -339,12 +337,12 @@ def _untrained(messages: Iterable[Any]) -> Iterator[int]:
 def _one_call_a_turn(request: Request, whole: Rendered) -> tuple[Request, list[int]]:
     """Split parallel calls where the template must, as each then has its own prompt. Also gives the sources."""
     profile, messages = whole.profile, request.messages
-    if structure.ONE_CALL not in profile.adapter.arranger(bool(whole.toolkit and profile.dialect.tools_key)).rules:
+    if structure.ONE_CALL not in profile.arranger(bool(whole.toolkit and profile.dialect.tools_key)).rules:
         return request, list(range(len(messages)))
     shape = "".join(
         structure.letter(m) if m.get("tool_calls") else structure.LETTERS.get(m["role"], "o") for m in messages
     )
-    arranged = structure.Arranger([structure.ONE_CALL], lambda: profile.format).arrange(messages, Notes(), shape)
+    arranged = structure.Arranger([structure.ONE_CALL], profile.format).arrange(messages, Notes(), shape)
     places = {id(message): at for at, message in enumerate(messages)}
     owners = {id(each): at for at, message in enumerate(messages) for each in message.get("tool_calls") or ()}
     sources = [places[id(m)] if id(m) in places else owners[id(m["tool_calls"][0])] for m in arranged]

@@ -2,8 +2,8 @@
 
 from chatcodec.base.records import Json
 from chatcodec.jinja import spans
-from chatcodec.learning.profile import Rendered
-from chatcodec.learning.turn_edges import skeleton
+from chatcodec.learning import Rendered
+from chatcodec.learning.prober import skeleton
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import REASONING_KEYS
 from chatcodec.request.reasoning import InlineReasoning
@@ -33,8 +33,8 @@ def fit_reasoning(turn: str, later: list[str], prompt: Rendered, message: Json, 
     Many templates never show reasoning, though the model writes it, and some show it though the prompt has skipped it.
     """
     profile = prompt.profile
-    block, opening = profile.format.reasoning, profile.opening(prompt)
-    reasoning = reasoning_of(message, profile.adapter.inline)
+    block, opening = profile.format.reasoning, prompt.opening()
+    reasoning = reasoning_of(message, profile.inline)
     is_shown = any(reasoning in text for text in (turn, *later))
     if block is None:
         if not is_shown:

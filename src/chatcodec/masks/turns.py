@@ -9,7 +9,8 @@ from typing import NamedTuple
 from chatcodec.base.records import Json
 from chatcodec.formats.records import atoms
 from chatcodec.jinja.spans import Tagged, TemplateText
-from chatcodec.learning.turn_edges import INPUT, TurnEdges
+from chatcodec.learning.prober import INPUT
+from chatcodec.learning.turn_edges import TurnEdges
 
 
 class Span(NamedTuple):

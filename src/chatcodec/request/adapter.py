@@ -4,6 +4,7 @@ The steps are reading, linking results to calls, standing in for what the templa
 """
 
 from collections.abc import Callable, Container
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
@@ -11,23 +12,21 @@ from typing import Any
 from msgspec import Struct
 
 from chatcodec.base.errors import RequestError
+from chatcodec.base.limits import Limits
 from chatcodec.base.records import Json, Tool
 from chatcodec.formats.records import Format
 from chatcodec.jinja import ToolListCache, spans
-from chatcodec.learning.prober import Prober
-from chatcodec.learning.samples import TOOLS, call, calling, is_whole, lists_tools, result, say
 from chatcodec.request import generic, schemas, structure
-from chatcodec.request.dialect import Notes
+from chatcodec.request.dialect import Dialect, Notes
 from chatcodec.request.exact import leave_open
 from chatcodec.request.fields import Request
-from chatcodec.request.reading import UnshownPart, check_nesting
+from chatcodec.request.messages import is_blank, joined, say
+from chatcodec.request.reading import Reader, UnshownPart, check_nesting
 from chatcodec.request.reasoning import InlineReasoning
 from chatcodec.request.spelling import link_results, spell
-from chatcodec.request.structure import Arranger, is_blank, letter
+from chatcodec.request.structure import Arranger, letter
 from chatcodec.request.tools import as_record, hand_over, read_tools
 from chatcodec.request.typed import change_texts, plain
-
-_ASK = say("user", "Zq1")
 
 
 class Toolkit(Struct, dict=True):
@@ -46,75 +45,37 @@ class Toolkit(Struct, dict=True):
         return generic.tools_text(self.given)
 
 
+@dataclass
 class Adapter:
-    def __init__(self, prober: Prober, format: Callable[[], Format]) -> None:
-        self.prober = prober
-        self.dialect = prober.dialect
-        self.format = format
-        self._arrangers: list[Arranger | None] = [None, None]
+    """It is given all that it knows of the template. What few requests need is given as a function to ask."""
+
+    dialect: Dialect
+    limits: Limits
+    format: Format
+    inline: InlineReasoning
+    explains_calls: bool
+    """The template's own words tell the model how to write a call in the Format's syntax."""
+    repairs: Callable[[], list[schemas.Repair]]
+    arranger: Callable[[bool], Arranger]
+    """By whether tools are listed, as templates often take another path then."""
+    readers: list[Reader]
+    """Likewise."""
+
+    def __post_init__(self) -> None:
         self._simple_roles = {role: (self.dialect.roles[role], role[0]) for role in ("system", "user", "assistant")}
 
     def toolkit(self, tools: Any, key: bytes) -> Toolkit:
-        notes, limits = Notes(), self.prober.program.limits
+        notes, limits = Notes(), self.limits
         given = read_tools(plain(tools), notes)
         check_nesting(given, limits, "tools")
-        shown = schemas.repair(given, self._repairs, limits, notes)
-        return Toolkit(
-            given, ToolListCache(shown, len(key)), {tool.name: tool for tool in map(as_record, given)}, notes, key
-        )
-
-    @cached_property
-    def _repairs(self) -> list[schemas.Repair]:
-        if not self.dialect.tools_key:
-            return []
-        return schemas.needed_repairs(
-            lambda tool: self.prober.attempt([_ASK], tools=[tool]), self.prober.program.limits
-        )
-
-    def arranger(self, with_tools: bool) -> Arranger:
-        """Templates often take another path when there are tools, so each path is probed."""
-        arranger = self._arrangers[with_tools]
-        if not arranger:
-            prober, dialect = self.prober, self.dialect
-            tools = TOOLS if with_tools and dialect.tools_key else None
-
-            def passes(probe: list[Json], arranger: Arranger) -> bool:
-                prompt = partial(prober.attempt, tools=tools, arrange=lambda turns: arranger.arrange(turns, Notes()))
-                text = prompt(probe)
-                if (
-                    tools
-                    and probe[0]["role"] == "assistant"
-                    and text == prompt([probe[0] | {"role": "user"}, *probe[1:]])
-                ):
-                    return False  # Llama 3.1 puts its tools in the first turn, and calls that the user's.
-                return is_whole(text, probe) and (not tools or lists_tools(text or ""))
-
-            given = [] if dialect.result_role else [structure.RESULTS_AS_TEXT]
-            loop = [_ASK, calling(call(1)), result(1) | {"tool_call_id": "zqother00", "name": "zq_other"}]
-            if not dialect.calls or "zqother00" not in (prober.attempt(loop, tools=tools) or ""):
-                given.append(structure.CALL_ORDER)  # Only their order ties results to calls.
-            arranger = self._arrangers[with_tools] = structure.needed_rules(passes, given, self.format)
-        return arranger
-
-    @cached_property
-    def inline(self) -> InlineReasoning:
-        block = self.format().reasoning
-        heads = (self.prober.attempt([_ASK], add_generation_prompt=True, thinking=on) or "" for on in (None, True))
-        pre_opened = bool(block) and any(head.rstrip().endswith(text.strip()) for head in heads for text in block.open)  # type: ignore[union-attr]
-        return InlineReasoning(self.prober, block, pre_opened)
-
-    @cached_property
-    def _explains_calls(self) -> bool:
-        """Whether the template's own words tell the model how to write a call in the Format's syntax."""
-        format = self.format()
-        if format.origins.calls != "generic" or not format.calls:
-            return self.dialect.calls or bool(self.dialect.tools_key)
-        return format.calls.openers()[0].strip() in (self.prober.attempt([_ASK], tools=TOOLS) or "")
-
-    @cached_property
-    def _blank_system_hides_tools(self) -> bool:
-        blank, usual = (self.prober.attempt([*first, _ASK], tools=TOOLS) for first in ([say("system", "")], []))
-        return blank is not None and not lists_tools(blank) and lists_tools(usual or "")
+        if unlearned := self.format.unlearned:
+            raise RequestError(
+                f"this template's tool calls could not be learned, as {unlearned}. Write its Format "
+                "(start from `chatcodec inspect MODEL --format`) and pass it as ChatTemplate(..., format=)",
+                "tools",
+            )
+        shown = ToolListCache(schemas.repair(given, self.repairs(), limits, notes), len(key))
+        return Toolkit(given, shown, {tool.name: tool for tool in map(as_record, given)}, notes, key)
 
     def fit(
         self,
@@ -144,10 +105,10 @@ class Adapter:
             messages, shape, unspelled = self._read(request, tagged, listed, notes)
         if unspelled and (dialect.ids != "unused" or dialect.result_names):
             link_results(dialect, messages, notes)
-        if listed and len(shape) > 1 and shape[0] == "s" and is_blank(messages[0]) and self._blank_system_hides_tools:
+        if listed and len(shape) > 1 and shape[0] == "s" and is_blank(messages[0]) and dialect.blank_system_hides_tools:
             messages, shape = messages[1:], shape[1:]
             notes.add("an empty system message was removed")
-        variables = (self.prober.blank_variables(now) | variables) if dialect.fillers else variables.copy()
+        variables = (dialect.blank_variables(now) | variables) if dialect.fillers else variables.copy()
         if toolkit or request.documents or system_note or dialect.needs_system:
             extras = self._stand_ins(toolkit, listed, request.documents, variables, notes)
             if extras or system_note or (dialect.needs_system and shape[0] != "s"):
@@ -155,15 +116,15 @@ class Adapter:
                     messages.insert(0, say("system", ""))
                     shape, unspelled = f"s{shape}", messages
                     notes.add("a system message was added")
-                messages[0]["content"] = structure.joined(messages[0].get("content"), *extras, system_note)
-        arranger = self._arrangers[listed] or self.arranger(listed)
+                messages[0]["content"] = joined(messages[0].get("content"), *extras, system_note)
+        arranger = self.arranger(listed)
         if caution:
             arranger = structure.cautious(arranger, caution)
         if arranger.rules and arranger.trouble.search(shape):
             messages = unspelled = arranger.arrange(messages, notes, shape)
         if toolkit and listed:
-            limits = self.prober.program.limits
-            shown = schemas.repair(toolkit.given, schemas.REPAIRS, limits, notes) if caution else toolkit.shown.tools
+            every = schemas.REPAIRS.values()
+            shown = schemas.repair(toolkit.given, every, self.limits, notes) if caution else toolkit.shown.tools
             hand_over(dialect, shown, messages, variables)
         if request.continued:
             _continue(messages, request.continued)
@@ -193,7 +154,7 @@ class Adapter:
                 message = given.copy()
                 message["role"] = role
             else:
-                message = self.prober.readers[listed].read(given, len(messages), notes)
+                message = self.readers[listed].read(given, len(messages), notes)
                 content, code = message.get("content"), letter(message)
                 rich.append(message)
                 if "reasoning_content" in message and code in "acpCP" and not inline.keyed:
@@ -223,11 +184,11 @@ class Adapter:
             if not listed:
                 extras.append(toolkit.listing)
                 notes.add("the tools were listed in the system message")
-            if not (self._explains_calls and (listed or self.dialect.calls)):
+            if not (self.explains_calls and (listed or self.dialect.calls)):
                 extras.append(self._how_to_call)
                 notes.add("the system message was given the syntax of calls")
-        if documents and self._shows_documents[listed]:
-            if not self._shows_any_field and not all("text" in each for each in documents):
+        if documents and self.dialect.shows_documents[listed]:
+            if not self.dialect.shows_any_field and not all("text" in each for each in documents):
                 documents = [{"text": generic.document_text(each)} | each for each in documents]
                 notes.add("documents with no text were given their fields as one")
             variables["documents"] = documents
@@ -238,24 +199,7 @@ class Adapter:
 
     @cached_property
     def _how_to_call(self) -> str:
-        return generic.how_to_call(self.format())
-
-    @cached_property
-    def _shows_documents(self) -> list[bool]:
-        """Without tools, and with them."""
-        documents = [{"title": "Zq5", "text": "Zq6"}]
-        return [
-            "Zq6" in (self.prober.attempt([_ASK], tools=tools, documents=documents) or "") for tools in (None, TOOLS)
-        ]
-
-    @cached_property
-    def _shows_any_field(self) -> bool:
-        """Of a document."""
-        return "Zq6" in (self.prober.attempt([_ASK], documents=[{"zq_key": "Zq6"}]) or "")
-
-    @property
-    def shows_documents(self) -> bool:
-        return self._shows_documents[False]
+        return generic.how_to_call(self.format)
 
 
 def _continue(messages: list[Json], field: bool | str) -> None:

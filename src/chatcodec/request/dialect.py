@@ -1,11 +1,13 @@
-"""How one template wants its input spelled. `probing` fills this in by trial; nothing changes it afterwards."""
+"""How one template wants its input spelled. `learning` fills this in by trial; nothing changes it afterwards."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from chatcodec.base.records import Json
 
 ABSENT = "absent"
+TODAY = "today"
 STANDARD_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -19,7 +21,7 @@ class Dialect:
     """It shows each turn of a plain conversation. One for a classifier may show only the last."""
     needs_system: bool = False
     fillers: Json = field(default_factory=dict)
-    """Variables that it cannot do without, with a value for each."""
+    """Variables that it cannot do without, with a value for each: an empty one, or TODAY."""
 
     wrapped: frozenset[str] = frozenset()
     """The roles whose content cannot be a string."""
@@ -42,6 +44,11 @@ class Dialect:
     """The variable through which it lists tools, or with `tools_in_system`, the key of the system message."""
     tools_in_system: bool = False
     tools_as: Literal["wrapped", "flat", "text"] = "wrapped"
+    blank_system_hides_tools: bool = False
+    shows_documents: tuple[bool, ...] = (False, False)
+    """Without tools, and with them."""
+    shows_any_field: bool = False
+    """Of a document, and not only its `text`."""
 
     reasoning: str | None = None
     """The message key from which it shows reasoning, or with `reasoning_part`, the type of the content part."""
@@ -55,6 +62,10 @@ class Dialect:
     """The variable that takes the reasoning effort."""
     efforts: tuple[str, ...] = ()
     """The levels that it tells apart. Empty if it takes any."""
+
+    def blank_variables(self, now: datetime | None) -> Json:
+        today = (now or datetime.now()).strftime("%d %b %Y")
+        return {name: today if value == TODAY else value for name, value in self.fillers.items()}
 
 
 class Notes(dict[str, list[int]]):

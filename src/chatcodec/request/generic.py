@@ -7,7 +7,7 @@ from chatcodec.formats.records import GENERIC_CALLS, Format
 from chatcodec.formats.writing import call_pieces
 from chatcodec.jinja.spans import Tagged, TemplateText, join, like
 from chatcodec.jinja.tojson import to_json
-from chatcodec.learning.samples import text_parts
+from chatcodec.request.messages import text_parts
 from chatcodec.request.reading import arguments_object
 
 _TOOLS = TemplateText(

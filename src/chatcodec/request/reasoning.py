@@ -5,8 +5,6 @@ import re
 from chatcodec.base.records import Json
 from chatcodec.formats.records import Block
 from chatcodec.jinja import spans
-from chatcodec.learning.prober import Prober
-from chatcodec.learning.samples import say
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import REASONING_KEYS
 
@@ -15,26 +13,24 @@ _COMMON = Block(open=("<think>",), close=("</think>",))
 
 
 class InlineReasoning:
-    """`pre_opened` says that the prompt opens the block, so that an answer holds only the closer."""
+    """`block` is the model's own tags. `keyed` says that the template reads reasoning from a key of the message."""
 
-    def __init__(self, prober: Prober, block: Block | None, pre_opened: bool) -> None:
-        self.block = block
-        self.keyed = prober.dialect.reasoning is not None
+    pre_opened = False
+    """The prompt opens the block, so that an answer holds only the closer."""
+    passed_on = False
+    """The template shows reasoning that is written in the content."""
+    understood = False
+    """The template takes the tags out of the content by itself."""
+
+    def __init__(self, block: Block | None, keyed: bool) -> None:
+        self.block, self.keyed = block, keyed
         blocks = [each for each in (block, _COMMON if self.keyed else None) if each]
         openers = "|".join(re.escape(text.strip()) for each in blocks for text in each.open) or "(?!)"
         closers = "|".join(re.escape(text.strip()) for each in blocks for text in each.close) or "(?!)"
         self.opener, self.closer = re.compile(rf"\s*({openers})"), re.compile(closers)
-        self.pre_opened = pre_opened
         self.possible = bool(blocks)
-        ask = say("user", "Zq1")
-        inline = prober.attempt([ask, say("assistant", str.__str__(self._written("Zq9", "Zq2")))]) if block else None
-        self.passed_on = "Zq9" in (inline or "")
-        self.understood = bool(inline) and inline == prober.attempt(
-            [ask, say("assistant", "Zq2") | {"reasoning": "Zq9"}]
-        )
-        """The template takes the tags out of the content by itself."""
 
-    def _written(self, reasoning: str, content: str) -> str:
+    def written(self, reasoning: str, content: str) -> str:
         assert self.block
         return spans.join(
             [spans.TemplateText(self.block.open[0]), reasoning, spans.TemplateText(self.block.close[0]), content]
@@ -68,7 +64,7 @@ class InlineReasoning:
         """For a template with no key for it: reasoning since the last user turn goes inline, if that is shown."""
         content = message.get("content") or ""
         if is_current and self.passed_on and isinstance(content, str):
-            message["content"] = self._written(message["reasoning_content"], content)
+            message["content"] = self.written(message["reasoning_content"], content)
             for key in REASONING_KEYS:
                 message.pop(key, None)
             notes.add("reasoning was written into the content", at)

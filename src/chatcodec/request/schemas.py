@@ -3,7 +3,7 @@
 This changes only what the model is shown. The parser and the grammar get the caller's own schemas.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ from chatcodec.base.errors import LimitError
 from chatcodec.base.limits import Limits
 from chatcodec.base.records import Json
 from chatcodec.jinja.tojson import to_json
-from chatcodec.learning.samples import tool
 from chatcodec.request.dialect import Notes
 from chatcodec.request.typed import plain
 from chatcodec.schema.pointers import pointed_at
@@ -159,96 +158,26 @@ def _add_descriptions(function: Json, _limits: Limits) -> None:
 class Repair(NamedTuple):
     note: str
     change: Callable[[Json, Limits], None]
-    samples: Sequence[Json]
-    """Tools that need it. Their marks are `zq_` words."""
 
 
-def _bare(**fields: Any) -> Json:
-    return {"type": "function", "function": {"name": "zq_tool", **fields}}
+REPAIRS = {
+    "nulls": Repair("null keywords in tool schemas were removed", _drop_nulls),
+    "references": Repair("$refs in tool schemas were written out", _inline_references),
+    "top_union": Repair("the parameters in a union at the top of a tool's schema were gathered", _gather_parameters),
+    "unions": Repair("anyOf, oneOf and allOf in tool schemas were simplified", _first_alternatives),
+    "type_lists": Repair("type lists in tool schemas were simplified", _single_types),
+    "defaults": Repair("defaults of choices in tool schemas were written as text", _defaults_as_text),
+    "keyword_names": Repair("parameters named as schema keywords were put in descriptions", _describe_keyword_names),
+    "types": Repair("parameters with no type were given one", _add_types),
+    "members": Repair("arrays and objects in tool schemas were given empty members", _add_members),
+    "value_types": Repair("objects in tool schemas were given a type of value", _add_value_types),
+    "parameters": Repair("missing parameters were filled in as empty", _add_parameters),
+    "descriptions": Repair("missing descriptions were filled in as empty", _add_descriptions),
+}
+"""In the order in which they are made. `learning` finds out which ones a template needs."""
 
 
-_NOTE = {"description": "The key."}
-_TEXT = {"type": "string", **_NOTE}
-_INNER = {"type": "object", "properties": {"zq_inner": _TEXT}, "additionalProperties": _TEXT, **_NOTE}
-_CHOICE = {"type": "string", "enum": ["zq_choice"], **_NOTE}
-_OBJECT = tool(_TEXT)["function"]["parameters"]
-REPAIRS = (
-    Repair(
-        "null keywords in tool schemas were removed",
-        _drop_nulls,
-        [tool(_TEXT | {"description": None}), tool(_TEXT | {"enum": None}), tool(_TEXT, more={"required": None})],
-    ),
-    Repair(
-        "$refs in tool schemas were written out",
-        _inline_references,
-        [
-            *(tool({"$ref": "#/$defs/A", **_NOTE}, more={"$defs": {"A": each}}) for each in (_INNER, _CHOICE, _TEXT)),
-            _bare(**_NOTE, parameters={"$ref": "#/$defs/A", "$defs": {"A": _OBJECT}}),
-        ],
-    ),
-    Repair(
-        "the parameters in a union at the top of a tool's schema were gathered",
-        _gather_parameters,
-        [_bare(**_NOTE, parameters={"type": "object", "required": [], "anyOf": [_OBJECT]})],
-    ),
-    Repair(
-        "anyOf, oneOf and allOf in tool schemas were simplified",
-        _first_alternatives,
-        [tool({"anyOf": [first, {"type": "null"}], **_NOTE}) for first in (_INNER, _CHOICE, _TEXT)],
-    ),
-    Repair(
-        "type lists in tool schemas were simplified",
-        _single_types,
-        [tool(each | {"type": [each["type"], "null"]}) for each in (_INNER, _CHOICE, _TEXT)],
-    ),
-    Repair(
-        "defaults of choices in tool schemas were written as text",
-        _defaults_as_text,
-        [tool(_CHOICE | {"default": None})],
-    ),
-    Repair(
-        "parameters named as schema keywords were put in descriptions",
-        _describe_keyword_names,
-        [tool(_TEXT, more={"properties": {"zq_key": _TEXT, "type": _TEXT | {"description": "zq_inner"}}})],
-    ),
-    Repair("parameters with no type were given one", _add_types, [tool(_NOTE)]),
-    Repair(
-        "arrays and objects in tool schemas were given empty members",
-        _add_members,
-        [tool({"type": "array", **_NOTE}), tool({"type": "object", "additionalProperties": _TEXT, **_NOTE})],
-    ),
-    Repair(
-        "objects in tool schemas were given a type of value",
-        _add_value_types,
-        [tool({"type": "object", "properties": {"zq_inner": _TEXT}, **_NOTE})],
-    ),
-    Repair(
-        "missing parameters were filled in as empty",
-        _add_parameters,
-        [_bare(**_NOTE), _bare(**_NOTE, parameters={"type": "object", "properties": {"zq_key": _TEXT}})],
-    ),
-    Repair(
-        "missing descriptions were filled in as empty",
-        _add_descriptions,
-        [_bare(parameters=_OBJECT), tool({"type": "string"})],
-    ),
-)
-
-
-def needed_repairs(listing: Callable[[Json], str | None], limits: Limits) -> list[Repair]:
-    """The repairs after which the template shows more of some tool. `listing(tool)` is None if it refuses."""
-
-    def score(sample: Json) -> int:
-        text = listing(sample)
-        return -1 if text is None else sum(mark in text for mark in ("zq_tool", "zq_key", "zq_inner", "zq_choice"))
-
-    def helps(each: Repair) -> bool:
-        return any(score(repair([sample], [each], limits, Notes())[0]) > score(sample) for sample in each.samples)
-
-    return [each for each in REPAIRS if helps(each)]
-
-
-def repair(tools: list[Json], repairs: Sequence[Repair], limits: Limits, notes: Notes) -> list[Json]:
+def repair(tools: list[Json], repairs: Iterable[Repair], limits: Limits, notes: Notes) -> list[Json]:
     for each in repairs:
         changed: list[Json] = plain(tools)
         for one in changed:

@@ -9,6 +9,7 @@ from string import ascii_letters, digits
 from chatcodec.base.records import Json
 from chatcodec.jinja.spans import like
 from chatcodec.request.dialect import ABSENT, Dialect, Notes
+from chatcodec.request.messages import as_parts, text_parts
 
 _ALPHANUMERIC = bytes(ord((ascii_letters + digits)[byte % 62]) for byte in range(256))
 _NAMED_ID = re.compile(r"functions\.(.+):\d+", re.DOTALL)
@@ -77,16 +78,12 @@ def spell(dialect: Dialect, messages: list[Json], notes: Notes) -> None:
             _spell_nothing(dialect, message, notes)
             content = message.get("content")
         if role in dialect.wrapped and isinstance(content, str):
-            message["content"] = [{"type": "text", "text": content}]
+            message["content"] = text_parts(content)
             notes.add("strings were wrapped as text parts")
         if role == "tool" and dialect.result_role not in (None, "tool"):
             role = dialect.result_role
             notes.add(f"the tool role became {role}")
         message["role"] = dialect.roles.get(role, role)
-
-
-def as_parts(content: str | list[Json] | None) -> list[Json]:
-    return [{"type": "text", "text": content}] if content and isinstance(content, str) else list(content or ())
 
 
 def _spell_reasoning(dialect: Dialect, message: Json, notes: Notes) -> str | list[Json] | None:

@@ -1,25 +1,24 @@
 """Rearranges turns that a template would refuse or lose: late system messages, parallel calls, repeated roles.
 
-A conversation's *shape* has a letter for each message. A rule is a pattern of shapes, a probe that shows whether the
-template needs the rule, and the change. Rules run in order, and each may leave work for a later one.
+A conversation's *shape* has a letter for each message. A rule is a pattern of shapes, the change to make there, and an
+example on which `learning` finds out whether the template needs it.
+Rules run in order, and each may leave work for a later one.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chatcodec.base.records import Json
 from chatcodec.formats.records import Format
 from chatcodec.jinja import spans
-from chatcodec.learning.samples import call, calling, result, say
 from chatcodec.request import generic
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import REASONING_KEYS
-from chatcodec.request.spelling import as_parts
+from chatcodec.request.messages import calling, joined, say
 
 LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t"}
-_GAP = spans.TemplateText("\n\n")
 
 
 def letter(message: Json) -> str:
@@ -29,19 +28,6 @@ def letter(message: Json) -> str:
     if message.get("content"):
         return "C" if len(message["tool_calls"]) == 1 else "P"
     return "c" if len(message["tool_calls"]) == 1 else "p"
-
-
-def is_blank(message: Json) -> bool:
-    content = message.get("content") or ""
-    return isinstance(content, str) and not content.strip()
-
-
-def joined(*contents: Any) -> str | list[Json]:
-    """Contents as one, a blank line apart."""
-    present = [content for content in contents if content]
-    if all(isinstance(content, str) for content in present):
-        return spans.join([piece for content in present for piece in (_GAP, content)][1:])
-    return [part for content in present for part in as_parts(content)]
 
 
 def _merged(messages: list[Json], _format: Format) -> list[Json]:
@@ -113,64 +99,58 @@ class Rule(NamedTuple):
     note: str
     pattern: re.Pattern[str]
     """Its one group is the messages that `change` gets. It changes none of them in place."""
-    probe: list[Json]
+    example: str
     change: Callable[[list[Json], Format], list[Json]]
 
 
-def _rule(note: str, pattern: str, probe: list[Json], change: Callable[[list[Json], Format], list[Json]]) -> Rule:
-    return Rule(note, re.compile(pattern), probe, change)
+def _rule(note: str, pattern: str, example: str, change: Callable[[list[Json], Format], list[Json]]) -> Rule:
+    return Rule(note, re.compile(pattern), example, change)
 
 
-_S, _S2 = say("system", "Zq0"), say("system", "Zq5")
-_U, _U2 = say("user", "Zq1"), say("user", "Zq3")
-_A, _A2 = say("assistant", "Zq2"), say("assistant", "Zq4")
-_C, _T = calling(call(1)), result(1)
-_TALKING = calling(call(1), content="Zq6")
-_PARALLEL = [_U, calling(call(1), call(2), call(3)), _T, result(2), result(3)]
 _APART = "text beside calls became a turn of its own"
 _FOLDED = "the system message was put in the first user turn"
 
-CALLS_AS_TEXT = _rule("past calls were written as text", "([cpCP])", [_U, _C], _calls_as_text)
-RESULTS_AS_TEXT = _rule("tool results became user turns", "(t+)", [_U, _C, _T], _results_as_text)
-CALL_ORDER = _rule("results were put in the order of their calls", "([pP]tt+)", [], _in_call_order)
-ONE_CALL = _rule("parallel calls were split into turns", "([pP]t*)", _PARALLEL, _one_call_a_turn)
-NO_SYSTEM = _rule(_FOLDED, "^(s+u?)", [_S, _U, _A, _U2], _folded)
-LATE_SYSTEM = _rule("late system messages became user turns", "(?<=[^s])(s+u?)", [_S, _U, _A, _S2, _U2], _folded)
+CALLS_AS_TEXT = _rule("past calls were written as text", "([cpCP])", "uc", _calls_as_text)
+RESULTS_AS_TEXT = _rule("tool results became user turns", "(t+)", "uct", _results_as_text)
+CALL_ORDER = _rule("results were put in the order of their calls", "([pP]tt+)", "", _in_call_order)
+ONE_CALL = _rule("parallel calls were split into turns", "([pP]t*)", "upttt", _one_call_a_turn)
+NO_SYSTEM = _rule(_FOLDED, "^(s+u?)", "suau", _folded)
+LATE_SYSTEM = _rule("late system messages became user turns", "(?<=[^s])(s+u?)", "suasu", _folded)
 RULES = (
     CALLS_AS_TEXT,
     RESULTS_AS_TEXT,
-    _rule("results that follow no call became user turns", "(?<![cpCPt])(t+)", [_U, _A, _T], _results_as_text),
-    _rule(_APART, "([CP])", [_U, _TALKING, _T], _text_apart),
-    _rule(_APART, "([CP])", [_U, _TALKING | {"reasoning_content": "Hm."}, _T], _text_before_calls),
-    _rule(_APART, "^[^cpCP]*[cpCP](.*[CP])", [_U, calling(call(2)), result(2), _TALKING, _T], _text_apart),
-    _rule(_APART, "^(.*[CP])(?=.*a)", [_U, _TALKING, _T, _A, _U2], _text_apart),
+    _rule("results that follow no call became user turns", "(?<![cpCPt])(t+)", "uat", _results_as_text),
+    _rule(_APART, "([CP])", "uCt", _text_apart),
+    _rule(_APART, "([CP])", "uRt", _text_before_calls),
+    _rule(_APART, "^[^cpCP]*[cpCP](.*[CP])", "uctCt", _text_apart),
+    _rule(_APART, "^(.*[CP])(?=.*a)", "uCtau", _text_apart),
     ONE_CALL,
     NO_SYSTEM,
-    _rule(_FOLDED, "^(s++u?+)(?=.*[^u]$)", [_S, _U, _A], _folded),
-    _rule("system messages were joined", "^(ss+)", [_S, _S2, _U], _merged),
+    _rule(_FOLDED, "^(s++u?+)(?=.*[^u]$)", "sua", _folded),
+    _rule("system messages were joined", "^(ss+)", "ssu", _merged),
     LATE_SYSTEM,
-    _rule("the system message became a user turn", "^(s+)$", [_S], _folded),
-    _rule("an empty user turn was put first", "^(s*a)", [_A, _U], _after_blank("user")),
-    _rule("an empty user turn was put first", "^(s*[cpCP])", [_C, _T, _A, _U], _after_blank("user")),
-    _rule("an empty user turn was put first", "^(s*[acpCP])(?!.*u)", [_S, _C, _T], _after_blank("user")),
-    _rule("an empty user turn was put first", "^(s*t)(?!.*u)", [_S, _T], _after_blank("user")),
-    _rule("user turns in a row were joined", "(uu+)", [_U, _U2], _merged),
-    _rule("assistant turns in a row were joined", "(aa+)", [_U, _A, _A2, _U2], _merged),
-    _rule("an empty user turn was put before calls", "(?<=a)([cpCP])", [_U, _A, _C, _T, _A2], _after_blank("user")),
-    _rule("an empty assistant turn was put after results", "(?<=t)(u)", [_U, _C, _T, _U2], _after_blank("assistant")),
-    _rule("an empty assistant turn was put after calls", "(?<=[cpCP])(u)", [_U, _C, _U2], _after_blank("assistant")),
+    _rule("the system message became a user turn", "^(s+)$", "s", _folded),
+    _rule("an empty user turn was put first", "^(s*a)", "au", _after_blank("user")),
+    _rule("an empty user turn was put first", "^(s*[cpCP])", "ctau", _after_blank("user")),
+    _rule("an empty user turn was put first", "^(s*[acpCP])(?!.*u)", "sct", _after_blank("user")),
+    _rule("an empty user turn was put first", "^(s*t)(?!.*u)", "st", _after_blank("user")),
+    _rule("user turns in a row were joined", "(uu+)", "uu", _merged),
+    _rule("assistant turns in a row were joined", "(aa+)", "uaau", _merged),
+    _rule("an empty user turn was put before calls", "(?<=a)([cpCP])", "uacta", _after_blank("user")),
+    _rule("an empty assistant turn was put after results", "(?<=t)(u)", "uctu", _after_blank("assistant")),
+    _rule("an empty assistant turn was put after calls", "(?<=[cpCP])(u)", "ucu", _after_blank("assistant")),
 )
 
 
 class Arranger:
     """The rules that one template needs."""
 
-    def __init__(self, rules: Iterable[Rule], format: Callable[[], Format]) -> None:
+    def __init__(self, rules: Iterable[Rule], format: Format) -> None:
         self.rules = tuple(rules)
         self.format = format
         self.trouble = re.compile("|".join(rule.pattern.pattern for rule in self.rules) or "(?!)")
 
-    def arrange(self, messages: list[Json], notes: Notes, shape: str | None = None) -> list[Json]:
+    def arrange(self, messages: list[Json], notes: Notes | None = None, shape: str | None = None) -> list[Json]:
         shape = shape or "".join(map(letter, messages))
         for rule in self.rules:
             arranged: list[Json] = []
@@ -178,8 +158,8 @@ class Arranger:
             for match in rule.pattern.finditer(shape):
                 start, end = match.span(1)
                 taken = messages[start:end]
-                changed = rule.change(taken, self.format())
-                if changed != taken:
+                changed = rule.change(taken, self.format)
+                if changed != taken and notes is not None:
                     notes.add(rule.note)
                 arranged += messages[at:start] + changed
                 at = end
@@ -193,15 +173,3 @@ def cautious(arranger: Arranger, caution: int) -> Arranger:
     """Every rule, except that below a caution of 2 calls and results stay what they are."""
     kept = () if caution > 1 else (CALLS_AS_TEXT, RESULTS_AS_TEXT)
     return Arranger((r for r in (CALL_ORDER, *RULES) if r in arranger.rules or r not in kept), arranger.format)
-
-
-def needed_rules(
-    passes: Callable[[list[Json], Arranger], bool], given: Sequence[Rule], format: Callable[[], Format]
-) -> Arranger:
-    """The `given` rules, and each other one whose probe does not pass under the rules before it."""
-    rules = [rule for rule in given if rule not in RULES]
-    for rule in RULES:
-        shape = "".join(map(letter, Arranger(rules, format).arrange(rule.probe, Notes())))
-        if rule in given or (rule.pattern.search(shape) and not passes(rule.probe, Arranger(rules, format))):
-            rules.append(rule)
-    return Arranger(rules, format)

@@ -1,49 +1,13 @@
 """One thinking switch and one scale of effort, mapped to the variables that a template reads."""
 
-import re
-from collections.abc import Callable
 from typing import Any
 
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
-from chatcodec.jinja.syntax import Survey
 from chatcodec.request.dialect import Dialect, Notes
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SWITCH_NAMES = ("enable_thinking", "thinking")
-_ON_AND_OFF = (("enabled", "disabled"), ("on", "off"), ("thinking", "chat"), ("high", "no_think"), ("high", "none"))
-_ABOUT_HISTORY = re.compile("clear|drop|keep|preserve|truncate|history|content|token|start|end$")
-
-
-def learn_switch(dialect: Dialect, survey: Survey, head: Callable[..., str | None]) -> None:
-    """`head(variables, system)` is the prompt for one user turn, or None if the template refuses."""
-    names = [name for name in survey.variables if re.search("think|reason", name) and not _ABOUT_HISTORY.search(name)]
-    names.sort(key=lambda name: (name != "enable_thinking", len(name), name))
-    words = [(on, off) for on, off in _ON_AND_OFF if off in survey.literals]
-    for name in names:
-        is_level = re.search("effort|strength|level", name)
-        for on, off in [(-1, 0)] if "budget" in name else words if is_level else [*words, (True, False)]:
-            if not dialect.switch and len({head({name: on}), head({name: off})} - {None}) == 2:
-                dialect.switch = name, on, off
-        if is_level and not dialect.effort:
-            _learn_efforts(dialect, survey, name, head)
-    if not dialect.switch:
-        for literal in sorted(text for text in survey.literals if re.fullmatch(r"/no_?think\w*", text)):
-            muted, usual = (head({}, system) or "" for system in (literal, "Zq0"))
-            if muted.rpartition("Zq1")[2] != usual.rpartition("Zq1")[2]:
-                dialect.mute = literal
-
-
-def _learn_efforts(dialect: Dialect, survey: Survey, name: str, head: Callable[..., str | None]) -> None:
-    thinks = {dialect.switch[0]: dialect.switch[1]} if dialect.switch else {}
-    prompts = {level: head(thinks | {name: level}) for level in (*EFFORTS[1:], "Zq2")}
-    if len(set(prompts.values())) > 1:
-        dialect.effort = name
-        named = tuple(level for level in EFFORTS[1:] if level in survey.literals and prompts[level])
-        if "Zq2" in (prompts["Zq2"] or ""):  # It prints whatever it is given, and models know these three.
-            dialect.efforts = tuple(level for level in EFFORTS if level in (*named, "low", "medium", "high"))
-        elif prompts["Zq2"] is None or len(named) > 1:
-            dialect.efforts = named
 
 
 def set_thinking(dialect: Dialect, read: set[str], variables: Json, notes: Notes) -> bool:

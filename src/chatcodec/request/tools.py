@@ -2,13 +2,22 @@
 
 from typing import Any
 
-from chatcodec.base.errors import RequestError
+from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.records import Json, Tool
+from chatcodec.jinja import data_key
 from chatcodec.jinja.tojson import to_json
 from chatcodec.request.dialect import Dialect, Notes
+from chatcodec.request.typed import plain
 
 _SCHEMA_KEYS = ("inputSchema", "input_schema")
 _MCP_KEYS = ("type", "title", "annotations", "outputSchema", "_meta", "meta", "icons", "execution", "cache_control")
+
+
+def cache_key(value: Any) -> bytes:
+    """For tools or a schema. Objects, such as Python functions, count as the data that they stand for."""
+    if not (key := data_key(value) or data_key(plain(value))):
+        raise LimitError("the request nests too deeply")
+    return key
 
 
 def read_tools(tools: Any, notes: Notes) -> list[Json]:
@@ -60,13 +69,13 @@ def as_record(tool: Json) -> Tool:
 
 def hand_over(dialect: Dialect, tools: list[Json], messages: list[Json], variables: Json) -> None:
     """Put wrapped tools where the template looks for them, in the form that it reads."""
-    assert dialect.tools_key
+    key = dialect.tools_key or "tools"
     shown: Any = tools if dialect.tools_as == "wrapped" else [tool["function"] for tool in tools]
     if dialect.tools_as == "text":
         shown = to_json(shown)
     if not dialect.tools_in_system:
-        variables[dialect.tools_key] = shown
+        variables[key] = shown
         return
     if messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": ""})
-    messages[0][dialect.tools_key] = shown
+    messages[0][key] = shown

@@ -1,5 +1,7 @@
 """`Message` and `RenderInput`: typed views of request JSON that lose nothing of it."""
 
+__lazy_modules__ = ["chatcodec.request.functions"]
+
 import os
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +12,7 @@ import msgspec
 
 from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.records import Json
+from chatcodec.request.functions import describe_function
 
 Content = str | list[Json] | None
 _EXACT: tuple[tuple[Any, Any], ...] = (
@@ -158,7 +161,5 @@ def _simplify(value: Any) -> Any:
     if isinstance(value, Iterator) and not hasattr(value, "read"):  # An open file stands for a medium.
         raise TypeError(f"a {type(value).__name__} can be read only once, so pass a list")
     if callable(value) and hasattr(value, "__annotations__") and not isinstance(value, type):
-        from chatcodec.request.functions import describe_function
-
         return describe_function(value)
     return f"<{type(value).__name__}>"  # Such as an image: templates only ask whether it is there.

@@ -5,17 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from chatcodec.base.errors import ChatError, LimitError, LoadError, RequestError
 from chatcodec.masks.samples import IGNORED, Sample, Sampler
 from chatcodec.masks.turns import Span
+from chatcodec.template import ChatTemplate, pipeline_of
 from chatcodec.training.rows import COLUMNS, arrow_rows, read_row, unpad
-
-if TYPE_CHECKING:
-    from chatcodec.template import ChatTemplate
 
 _NAMES = ("input_ids", "assistant_masks", "labels")
 """As TRL's SFTTrainer takes them."""
@@ -102,7 +100,8 @@ class BatchEncoder:
     ) -> None:
         if (max_length is None and truncate) or (max_length is not None and max_length < 1):
             raise RequestError("must be a positive number of tokens", "max_length")
-        self._sampler = Sampler(template, tokenizer, **options)
+        self._template = template
+        self._sampler = Sampler(pipeline_of(template), tokenizer, **options)
         self._per_turn = per_turn
         self._max_length = max_length
         self._truncate = truncate
@@ -113,7 +112,7 @@ class BatchEncoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The same bytes before and after use, since `datasets` names its cache files by them."""
-        return partial(type(self), **self._settings), (self._sampler.template, self._sampler.tokenizer)
+        return partial(type(self), **self._settings), (self._template, self._sampler.tokenizer)
 
     def __call__(self, batch: Any) -> Any:
         if isinstance(batch, Mapping):

@@ -1,0 +1,118 @@
+"""The way from a checked request to its prompt, for one model: which template serves it, and under which profile."""
+
+__lazy_modules__ = ["chatcodec.learning.profile", "chatcodec.learning.rendering", "chatcodec.tokens"]
+
+from collections.abc import Container
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any
+
+from chatcodec.base.cache import Cache
+from chatcodec.base.errors import LoadError
+from chatcodec.base.limits import Limits
+from chatcodec.base.records import Json
+from chatcodec.formats.records import Format
+from chatcodec.jinja import Program
+from chatcodec.learning.profile import Profile
+from chatcodec.learning.rendering import Rendered, Renderer
+from chatcodec.request.dialect import Notes
+from chatcodec.request.fields import Request
+from chatcodec.request.thinking import set_thinking
+from chatcodec.tokens import Tokenizer, as_tokenizer
+
+_VARIANTS = 16
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """A model's templates and settings, as `ChatTemplate` checked them. It pickles as these alone."""
+
+    sources: dict[str, str]
+    name: str | None
+    format: Format | None
+    limits: Limits
+    special_tokens: dict[str, str]
+    end_tokens: tuple[str, ...]
+    tokenizer_source: Any = None
+    """A tokenizer of any library, or a `partial` that loads one."""
+
+    def __post_init__(self) -> None:
+        self.has_default = bool(self.name) or "default" in self.sources
+        self.programs: dict[bool, Program] = {}
+        """By whether the request has tools."""
+        self._renderers: dict[Program, Renderer] = {}
+        self._variants: Cache[Any, Renderer] = Cache(_VARIANTS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = self.tokenizer_source
+        # An access token stays in this process.
+        source = (
+            partial(source, token=None) if isinstance(source, partial) else source if source is None else self.tokenizer
+        )
+        return Pipeline, (
+            self.sources,
+            self.name,
+            self.format,
+            self.limits,
+            self.special_tokens,
+            self.end_tokens,
+            source,
+        )
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        if (source := self.tokenizer_source) is None:
+            raise LoadError("this template came with no tokenizer: pass one, such as load_tokenizer(MODEL)")
+        return as_tokenizer(source() if isinstance(source, partial) else source)
+
+    def prepare(
+        self, request: Request, now: datetime | None, trusted: Container[int], tagged: Container[int] | None = None
+    ) -> Rendered:
+        """Adapt and render a checked request. `trusted` and `tagged` are messages; the trusted must be tagged."""
+        notes, variables, mute = Notes(), request.variables, None
+        renderer = self.renderer(bool(request.tools))
+        if variables:
+            variables, dialect = dict(variables), renderer.profile.dialect
+            if set_thinking(dialect, renderer.profile.program.survey.variables, variables, notes):
+                mute = dialect.mute
+            renderer = self.renderer(bool(request.tools), _selecting(renderer.profile, variables))
+        if tagged is None:
+            last = len(request.messages) - 1
+            tagged = {n for n in range(last) if n in trusted} | {last} if request.continued else trusted
+        return renderer.render(request, variables, notes, trusted, tagged, mute, now)
+
+    def profile(self, with_tools: bool = True) -> Profile:
+        """What is learned about the template that serves such requests, or about the only one that there is."""
+        return self.renderer(with_tools or not self.has_default).profile
+
+    def renderer(self, with_tools: bool, options: Json | None = None) -> Renderer:
+        """An option can change the syntax, so each setting of the `options` has its own profile."""
+        program = self.programs.get(with_tools) or self.program(with_tools)
+        if not options:
+            return self._renderers.get(program) or self._renderers.setdefault(program, self._learn(program, {}))
+        key = program, frozenset(options.items())
+        return self._variants.get(key) or self._variants.put(key, self._learn(program, options))
+
+    def _learn(self, program: Program, options: Json) -> Renderer:
+        return Renderer(Profile(program, options, self.end_tokens, self.format))
+
+    def program(self, with_tools: bool) -> Program:
+        name = self.name or ("tool_use" if with_tools and "tool_use" in self.sources else "default")
+        if name not in self.sources:
+            raise LoadError(f"this model has no default template: pass name= with one of {', '.join(self.sources)}")
+        source = self.sources[name]
+        same = next((program for program in list(self.programs.values()) if program.source == source), None)
+        return self.programs.setdefault(with_tools, same or Program(source, self.special_tokens, self.limits))
+
+
+def _selecting(profile: Profile, variables: Json) -> Json:
+    """The variables that select a branch of the template, other than its thinking switch."""
+    survey, switch = profile.program.survey, profile.dialect.switch or ("",)
+    return {
+        name: value
+        for name, value in variables.items()
+        if name in survey.variables
+        and name not in (switch[0], "tool_choice")
+        and (isinstance(value, bool) or (isinstance(value, str) and value in survey.literals))
+    }

@@ -1,14 +1,16 @@
-"""Small tokenizers of each family, trained on the spot, and untidy text to try them on.
+"""Small tokenizers of each family, made on the spot, and untidy text to try them on.
 
-`build(kind)` gives a new `tokenizers.Tokenizer` that has `MARKERS` as added tokens.
+`build(kind)` gives a new `tokenizers.Tokenizer` that has `MARKERS` as added tokens, and `runnable` makes it one that can
+encode. They are written as `tokenizer.json` documents, which tokenizers 0.23 and 1.x both read.
 """
 
 import json
 import random
 import string
 from functools import cache
+from itertools import pairwise
 
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from tokenizers import AddedToken, Tokenizer
 
 from chatcodec.base.records import PromptPart
 
@@ -54,69 +56,86 @@ def joined(parts):
     return "".join(part.text for part in parts)
 
 
-def _training_text():
-    """The markers are in it, so that the model itself learns to write them."""
-    rng = random.Random(0)
-    return [untidy_text(rng, 20) for _ in range(300)] + MARKERS * 60
+def runnable(tokenizer):
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
-def _byte_level(*first_steps, normalizer=None, ignore_merges=False, prefix=False, own_pattern=True):
-    tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
-    last = pre_tokenizers.ByteLevel(add_prefix_space=prefix, use_regex=own_pattern)
-    tokenizer.normalizer = normalizer
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*first_steps, last])
-    tokenizer.decoder = decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=600, initial_alphabet=alphabet, show_progress=False)
-    tokenizer.train_from_iterator(_training_text(), trainer)
-    return tokenizer
+_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+SYMBOLS = {byte: chr(byte) for byte in _VISIBLE} | {
+    byte: chr(0x100 + place) for place, byte in enumerate(byte for byte in range(256) if byte not in _VISIBLE)
+}
+"""The character that a byte-level vocabulary writes for each byte."""
+
+
+def _bpe(alphabet, spell, size, first=(), **options):
+    """A model whose merges make one token of each of `first`, of each word, and then of some runs of words."""
+    rng, vocab, ranks = random.Random(0), dict.fromkeys(alphabet), {}
+    for text in (*first, *WORDS, *(f" {word}" for word in WORDS), *(untidy_text(rng, 2) for _ in range(size))):
+        parts = list(spell(text))
+        while len(parts) > 1 and len(vocab) < size and all(part in vocab for part in parts):
+            pairs = list(pairwise(parts))
+            pair = min(pairs, key=lambda pair: ranks.get(pair, len(ranks)))
+            ranks.setdefault(pair, len(ranks))
+            at = pairs.index(pair)
+            parts[at : at + 2] = ["".join(pair)]
+            vocab[parts[at]] = None
+    return {"type": "BPE", "vocab": {token: n for n, token in enumerate(vocab)}, "merges": list(ranks), **options}
+
+
+def _step(kind, **settings):
+    return {"type": kind, **settings}
+
+
+def _byte_level(*first_steps, normalizer=None, ignore_merges=False, prefix=False, own_pattern=True, size=600):
+    def spell(text):
+        return [SYMBOLS[byte] for byte in text.encode()]
+
+    last = _step("ByteLevel", add_prefix_space=prefix, trim_offsets=True, use_regex=own_pattern)
+    model = _bpe(sorted(SYMBOLS.values()), spell, size, MARKERS if ignore_merges else (), ignore_merges=ignore_merges)
+    steps = _step("Sequence", pretokenizers=[*first_steps, last])
+    return {"model": model, "normalizer": normalizer, "pre_tokenizer": steps, "decoder": last}
 
 
 def _split(pattern, **options):
-    return _byte_level(pre_tokenizers.Split(Regex(pattern), "isolated"), own_pattern=False, **options)
+    step = _step("Split", pattern={"Regex": pattern}, behavior="Isolated", invert=False)
+    return _byte_level(step, own_pattern=False, **options)
 
 
 def _sentencepiece(normalizer=None, pre_tokenizer=None):
-    learner = Tokenizer(models.BPE())
-    learner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never", split=False)
-    trainer = trainers.BpeTrainer(vocab_size=400, initial_alphabet=list(string.printable.strip()), show_progress=False)
-    learner.train_from_iterator(_training_text(), trainer)
-    model = json.loads(learner.to_str())["model"]
-    tokens = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256)), *model["vocab"]]
-    vocab, merges = {token: n for n, token in enumerate(tokens)}, [tuple(pair) for pair in model["merges"]]
-    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
-    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
-    tokenizer.add_special_tokens(["<unk>"])
-    return tokenizer
+    letters = sorted({*string.printable, *"".join(WORDS), "▁"} - {" "})
+    alphabet = ["<unk>", *(f"<0x{byte:02X}>" for byte in range(256)), *letters]
+    options = {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True}
+    model = _bpe(alphabet, lambda text: text.replace(" ", "▁"), 720, MARKERS, **options)
+    decoders = [_step("Replace", pattern={"String": "▁"}, content=" "), _step("ByteFallback"), _step("Fuse")]
+    steps = {"normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "decoder": _step("Sequence", decoders=decoders)}
+    return {"model": model, **steps}
 
 
 def _metaspace(scheme, split=False):
-    return _sentencepiece(pre_tokenizer=pre_tokenizers.Metaspace(prepend_scheme=scheme, split=split))
+    return _step("Metaspace", replacement="▁", prepend_scheme=scheme, split=split)
 
 
 def _unigram():
     pieces = [("<unk>", 0.0), *((marker, 0.0) for marker in MARKERS), *((f"▁{word}", -3.0) for word in WORDS)]
-    tokenizer = Tokenizer(models.Unigram([*pieces, *((letter, -6.0) for letter in "▁" + string.printable)], unk_id=0))
-    tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Strip()])
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-    tokenizer.add_special_tokens(["<unk>"])
-    return tokenizer
+    model = _step("Unigram", vocab=[*pieces, *((letter, -6.0) for letter in "▁" + string.printable)], unk_id=0)
+    normalizer = _step("Sequence", normalizers=[_step("NFKC"), _step("Strip", strip_left=True, strip_right=True)])
+    spaces = _metaspace("always", split=True)
+    return {"model": model, "normalizer": normalizer, "pre_tokenizer": spaces, "decoder": spaces}
 
 
-_MARK_SPACES = normalizers.Replace(" ", "▁")
+_MARK_SPACES = _step("Replace", pattern={"String": " "}, content="▁")
 _BUILDERS = {
     "byte-level": _byte_level,
     "byte-level-prefix": lambda: _byte_level(prefix=True),
-    "byte-level-digits": lambda: _byte_level(pre_tokenizers.Digits(individual_digits=True)),
-    "byte-level-nfc": lambda: _split(WORD_PATTERN, normalizer=normalizers.NFC()),
-    "byte-level-nfkc": lambda: _byte_level(normalizer=normalizers.NFKC()),
+    "byte-level-digits": lambda: _byte_level(_step("Digits", individual_digits=True)),
+    "byte-level-nfc": lambda: _split(WORD_PATTERN, normalizer=_step("NFC")),
+    "byte-level-nfkc": lambda: _byte_level(normalizer=_step("NFKC")),
     "byte-level-anchored": lambda: _split(r"\s+$|^\p{L}|\s?\p{L}+"),
     "ignore-merges": lambda: _split(r" ?\S+|\s+", ignore_merges=True),
-    "metaspace-first": lambda: _metaspace("first"),
-    "metaspace-always": lambda: _metaspace("always"),
-    "metaspace-split": lambda: _metaspace("first", split=True),
-    "prepend": lambda: _sentencepiece(normalizers.Sequence([normalizers.Prepend("▁"), _MARK_SPACES])),
+    "metaspace-first": lambda: _sentencepiece(pre_tokenizer=_metaspace("first")),
+    "metaspace-always": lambda: _sentencepiece(pre_tokenizer=_metaspace("always")),
+    "metaspace-split": lambda: _sentencepiece(pre_tokenizer=_metaspace("first", split=True)),
+    "prepend": lambda: _sentencepiece(_step("Sequence", normalizers=[_step("Prepend", prepend="▁"), _MARK_SPACES])),
     "replace": lambda: _sentencepiece(_MARK_SPACES),
     "unigram": _unigram,
 }
@@ -124,13 +143,21 @@ KINDS = list(_BUILDERS)
 
 
 @cache
-def _source(kind):
-    return _BUILDERS[kind]().to_str()
+def document(kind, **options):
+    """The text of a `tokenizer.json` with no added token."""
+    return json.dumps({"version": "1.0", "added_tokens": [], **_BUILDERS[kind](**options)})
+
+
+def bytes_only():
+    """A tokenizer with a token for each byte, and no other."""
+    return Tokenizer.from_str(document("byte-level", size=256))
 
 
 def build(kind="byte-level", markers=MARKERS, **flags):
     """`flags` are those of `AddedToken`, and go to every marker."""
-    tokenizer = Tokenizer.from_str(_source(kind))
+    tokenizer = Tokenizer.from_str(document(kind))
+    if "<unk>" in document(kind):
+        tokenizer.add_special_tokens(["<unk>"])
     flags = {"normalized": False} | flags
     tokenizer.add_tokens([AddedToken(marker, special=marker in SPECIAL, **flags) for marker in markers])
     return tokenizer
@@ -141,7 +168,7 @@ def write_gguf(path, kind="byte-level", name="test", template=None):
     import gguf
 
     tokenizer = build(kind)
-    ids = tokenizer.get_vocab()
+    ids = runnable(tokenizer).get_vocab()
     tokens = sorted(ids, key=ids.get)
     types = {"<unk>": gguf.TokenType.UNKNOWN} | {f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)}
     types |= dict.fromkeys(SPECIAL, gguf.TokenType.CONTROL) | dict.fromkeys(UNFLAGGED, gguf.TokenType.USER_DEFINED)

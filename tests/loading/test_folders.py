@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from transformers import AutoTokenizer, PreTrainedTokenizerFast, ProcessorMixin
 
 from chatcodec.base.errors import LoadError
 from chatcodec.loading import read_json, read_model, read_object, read_text
@@ -35,6 +34,11 @@ FOLDERS = {
 }
 
 
+@pytest.fixture
+def transformers():
+    return pytest.importorskip("transformers")
+
+
 def write(folder, files, **saving):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -44,9 +48,9 @@ def write(folder, files, **saving):
 
 
 @pytest.mark.parametrize("case", FOLDERS)
-def test_a_folder_reads_as_in_transformers(tmp_path, case):
+def test_a_folder_reads_as_in_transformers(tmp_path, case, transformers):
     write(tmp_path, FOLDERS[case] | {"tokenizer.json": build().to_str()})
-    expected = read_object(AutoTokenizer.from_pretrained(tmp_path))
+    expected = read_object(transformers.AutoTokenizer.from_pretrained(tmp_path))
     assert read_model(tmp_path) == read_model(str(tmp_path / CONFIG)) == expected
     assert bool(expected.templates) == ("chat_template" in json.dumps(FOLDERS[case]))
 
@@ -71,12 +75,12 @@ def test_a_processors_template(tmp_path, files, expected):
     assert read_model(tmp_path).templates == {"default": expected}
 
 
-def test_a_processor_object():
-    class Processor(ProcessorMixin):
+def test_a_processor_object(transformers):
+    class Processor(transformers.ProcessorMixin):
         def __init__(self, tokenizer, chat_template):
             super().__init__(tokenizer, chat_template=chat_template)
 
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=build(), chat_template="A", image_token="<i>")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=build(), chat_template="A", image_token="<i>")
     processor = Processor(tokenizer, "B")
     assert read_object(processor).templates == {"default": "B"}
     assert read_object(processor).special_tokens == {"image_token": "<i>"}
@@ -135,10 +139,14 @@ def test_what_is_not_a_model(tmp_path):
             read(target)
 
 
+def test_a_hub_model_reads_as_in_transformers(transformers):
+    assert read_model(SMALL_MODEL) == read_object(transformers.AutoTokenizer.from_pretrained(SMALL_MODEL))
+
+
 def test_a_hub_model_fetches_small_files_and_then_works_offline(tmp_path, capfd):
     source = read_model(SMALL_MODEL, cache_dir=tmp_path)
     assert capfd.readouterr().out == ""
-    assert source == read_object(AutoTokenizer.from_pretrained(SMALL_MODEL))
+    assert source.end_tokens == ("<|im_end|>",) and "<|im_start|>" in source.templates["default"]
     assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 200_000
     next(tmp_path.rglob("snapshots/*/generation_config.json")).unlink()  # As in a cache that transformers filled.
     script = "import sys; from chatcodec.loading import read_model as r; print(r(sys.argv[1])); r('some/other')"

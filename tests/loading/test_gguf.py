@@ -3,7 +3,8 @@
 import contextlib
 import random
 import struct
-import tracemalloc
+import subprocess
+import sys
 
 import gguf
 import pytest
@@ -42,16 +43,17 @@ def test_templates_and_tokens(tmp_path, name, size, order):
 
 
 def test_the_vocabulary_is_not_held_in_memory(tmp_path):
-    def peak(number):
-        path = write(tmp_path / f"{number}.gguf", 20_000)  # A new file, so that no cache can hide the first read.
+    path = write(tmp_path / "model.gguf", 20_000)
+    script = f"""if True:
+        import tracemalloc
+        from chatcodec.loading import read_model
         tracemalloc.start()
-        try:
-            assert read_model(path) == expected(20_000)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    assert any(peak(number) < 100_000 for number in range(5))  # The whole process is traced, so a peak can be high.
+        print(read_model({str(path)!r}).end_tokens, tracemalloc.get_traced_memory()[1], sep="\\n")
+    """
+    # A process of its own, since every thread is traced.
+    ends, peak = subprocess.check_output([sys.executable, "-c", script], encoding="utf-8").splitlines()
+    assert ends == str(expected(20_000).end_tokens)
+    assert int(peak) < 50_000
 
 
 def test_every_truncation_is_reported(tmp_path):

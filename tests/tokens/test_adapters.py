@@ -13,32 +13,46 @@ from concurrent.futures import ThreadPoolExecutor
 import llguidance
 import pytest
 from huggingface_hub import hf_hub_download
-from tokenizers import AddedToken, Tokenizer, processors
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from tokenizers import AddedToken, Tokenizer
 
 from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.base.records import PromptPart
 from chatcodec.tokens import as_tokenizer, load_tokenizer
 from corpus import SMALL_MODEL
-from vocabularies import KINDS, MARKERS, build, joined, untidy_parts, untidy_text
+from vocabularies import KINDS, MARKERS, build, document, joined, runnable, untidy_parts, untidy_text
 
 PARTS = [PromptPart("<|im_start|>user\n", False), PromptPart("hello 12 <think>", True), PromptPart("<|im_end|>", False)]
 
 
-def test_a_hub_model_and_its_transformers_tokenizer():
-    ours, theirs, rng = load_tokenizer(SMALL_MODEL), AutoTokenizer.from_pretrained(SMALL_MODEL), random.Random(0)
-    published = Tokenizer.from_file(hf_hub_download(SMALL_MODEL, "tokenizer.json"))
-    assert (ours.size, ours.bos_id, ours.end_ids) == (len(theirs), theirs.bos_token_id, {theirs.eos_token_id})
+def test_a_hub_model():
+    ours, rng = load_tokenizer(SMALL_MODEL), random.Random(0)
+    published = runnable(Tokenizer.from_file(hf_hub_download(SMALL_MODEL, "tokenizer.json")))
+    assert (ours.size, ours.bos_id, ours.end_ids) == (49152, 1, {2})
     for _ in range(100):
         parts = untidy_parts(rng, list(ours.controls))
         assert ours.encode(parts) == published.encode(joined(parts)).ids
-        assert as_tokenizer(theirs).encode(parts) == theirs.encode(joined(parts), add_special_tokens=False)
+
+
+def test_a_transformers_tokenizer():
+    theirs, rng = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(SMALL_MODEL), random.Random(0)
+    ours = as_tokenizer(theirs)
+    assert (ours.size, ours.bos_id, ours.end_ids) == (len(theirs), theirs.bos_token_id, {theirs.eos_token_id})
+    for _ in range(100):
+        parts = untidy_parts(rng, list(ours.controls))
+        assert ours.encode(parts) == theirs.encode(joined(parts), add_special_tokens=False)
+
+
+@pytest.mark.skipif(not hasattr(Tokenizer, "compile"), reason="needs tokenizers 1.x")
+def test_a_compiled_tokenizer():
+    theirs = build().compile()
+    assert as_tokenizer(theirs) is as_tokenizer(theirs)
+    assert as_tokenizer(theirs).encode(PARTS) == as_tokenizer(build()).encode(PARTS)
 
 
 @pytest.mark.parametrize("name", ["", "tokenizer.json", "tokenizer_config.json", "generation_config.json"])
 def test_a_folder_adds_the_tokens_of_its_configuration(tmp_path, name):
     base = build()
-    size = base.get_vocab_size()
+    size = runnable(base).get_vocab_size()
     config = {
         "bos_token": "<s>",
         "eos_token": {"content": "<|eot|>"},
@@ -49,7 +63,7 @@ def test_a_folder_adds_the_tokens_of_its_configuration(tmp_path, name):
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [3, 10**9]}))
     ours = load_tokenizer(tmp_path / name)
     assert ours.encode([PromptPart("<|late|>  <|eot|>", False)]) == [size, size + 1]
-    assert (ours.bos_id, ours.end_ids) == (base.token_to_id("<s>"), {3, size + 1})
+    assert (ours.bos_id, ours.end_ids) == (runnable(base).token_to_id("<s>"), {3, size + 1})
 
 
 @pytest.mark.parametrize(
@@ -71,20 +85,27 @@ def test_other_objects_are_refused(obj):
 def test_the_callers_object_is_unchanged_and_its_limits_ignored():
     theirs = build()
     expected = as_tokenizer(build()).encode(PARTS)
-    theirs.enable_truncation(2)
-    theirs.enable_padding(length=99)
+    limits = {
+        "truncation": {"max_length": 2, "stride": 0, "strategy": "LongestFirst", "direction": "Right"},
+        "padding": {"strategy": {"Fixed": 99}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "!"},
+    }
+    theirs = Tokenizer.from_str(json.dumps(json.loads(theirs.to_str()) | limits))
+    assert len(runnable(theirs).encode("a b c").ids) == 99
     before = theirs.to_str()
     assert as_tokenizer(theirs).encode(PARTS) == expected
     assert theirs.to_str() == before
 
 
 @pytest.mark.parametrize("token", ["<|new|>", "hello"], ids=["new", "already in the model"])
-def test_the_adapter_is_kept_until_tokens_are_added(token):
-    theirs = PreTrainedTokenizerFast(tokenizer_object=build(), eos_token="</s>")
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_the_adapter_is_kept_until_tokens_are_added(token, is_wrapped):
+    theirs = build()
+    if is_wrapped:
+        theirs = pytest.importorskip("transformers").PreTrainedTokenizerFast(tokenizer_object=theirs, eos_token="</s>")
     first = as_tokenizer(theirs)
     assert as_tokenizer(theirs) is first is as_tokenizer(first)
     theirs.add_tokens([AddedToken(token, special=True)])
-    assert as_tokenizer(theirs).controls[token] == theirs.convert_tokens_to_ids(token)
+    assert as_tokenizer(theirs).controls[token] == runnable(theirs).get_vocab()[token]
     assert token not in first.controls
 
 
@@ -98,11 +119,13 @@ def test_the_adapter_goes_with_its_object():
 
 
 def test_a_bare_tokenizers_bos_is_what_it_puts_first():
-    theirs = build()
     assert as_tokenizer(build()).bos_id is None
-    bos = theirs.token_to_id("<s>")
-    theirs.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", bos)])
-    assert as_tokenizer(theirs).encode(PARTS, add_bos=True) == [bos, *as_tokenizer(theirs).encode(PARTS)]
+    single = [{"SpecialToken": {"id": "!", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
+    tokens = {"!": {"id": "!", "ids": [7], "tokens": ["!"]}}
+    pair = [*single, {"Sequence": {"id": "B", "type_id": 1}}]
+    step = {"type": "TemplateProcessing", "single": single, "pair": pair, "special_tokens": tokens}
+    ours = as_tokenizer(Tokenizer.from_str(json.dumps(json.loads(document("byte-level")) | {"post_processor": step})))
+    assert ours.encode(PARTS, add_bos=True) == [7, *ours.encode(PARTS)]
 
 
 @pytest.mark.parametrize("kind", ["byte-level", "replace"])
@@ -150,7 +173,7 @@ def test_threads_share_a_new_tokenizer(kind):
     prompts = [untidy_parts(rng) for _ in range(60)]
     with ThreadPoolExecutor(6) as pool:
         results = list(pool.map(lambda parts: as_tokenizer(theirs).encode(parts), prompts))
-    assert results == [theirs.encode(joined(parts)).ids for parts in prompts]
+    assert results == [runnable(theirs).encode(joined(parts)).ids for parts in prompts]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
@@ -160,8 +183,8 @@ def test_a_forked_process_encodes_long_text():
     first, second = (
         "".join(untidy_text(rng) for _ in range(9000)).replace("ſ", "").replace("\u180e", "") for _ in "ab"
     )
-    ours, expected = as_tokenizer(theirs), theirs.encode(second).ids
-    assert ours.encode([PromptPart(first, True)]) == theirs.encode(first).ids
+    ours, expected = as_tokenizer(theirs), runnable(theirs).encode(second).ids
+    assert ours.encode([PromptPart(first, True)]) == runnable(theirs).encode(first).ids
     child = multiprocessing.get_context("fork").Process(
         target=lambda: sys.exit(ours.encode([PromptPart(second, True)]) != expected), daemon=True
     )

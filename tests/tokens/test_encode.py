@@ -12,9 +12,9 @@ from chatcodec.base.errors import RequestError
 from chatcodec.base.records import PromptPart
 from chatcodec.tokens import as_tokenizer
 from chatcodec.tokens.cache import TextCache
-from chatcodec.tokens.engines import _has_anchor
+from chatcodec.tokens.encoders import _has_anchor
 from corpus import SMALL_MODEL
-from vocabularies import KINDS, MARKERS, WORD_PATTERN, build, joined, untidy_parts, untidy_text
+from vocabularies import KINDS, MARKERS, WORD_PATTERN, build, joined, runnable, untidy_parts, untidy_text
 
 FLAGS = [
     {},
@@ -36,7 +36,7 @@ def given(text):
 
 
 def own_ids(tokenizer, text):
-    return tokenizer.encode(text, add_special_tokens=False).ids
+    return runnable(tokenizer).encode(text, add_special_tokens=False).ids
 
 
 @cache
@@ -50,7 +50,7 @@ def markers_for(flags):
 
 
 def assert_same_ids(theirs, markers, rounds):
-    ours, rng = as_tokenizer(theirs), random.Random(1)
+    ours, theirs, rng = as_tokenizer(theirs), runnable(theirs), random.Random(1)
     for _ in range(rounds):
         parts = untidy_parts(rng, markers)
         assert ours.encode(parts) == own_ids(theirs, joined(parts)), parts
@@ -100,13 +100,13 @@ def test_input_never_becomes_a_control_token(kind, normalized):
 
 @pytest.mark.parametrize("kind", ["ignore-merges", "replace", "unigram"])
 def test_these_models_would_write_a_control_token_themselves(kind):
-    assert "<think>" in build(kind, markers=[]).encode("<think>").tokens
+    theirs = runnable(build(kind, markers=[]))
+    assert theirs.token_to_id("<think>") in theirs.encode("<think>").ids
 
 
 @pytest.mark.parametrize("model", REAL)
 def test_real_vocabularies_spell_their_control_tokens(model):
-    theirs = real(model)
-    ours = as_tokenizer(theirs)
+    ours, theirs = as_tokenizer(real(model)), runnable(real(model))
     for marker, number in ours.controls.items():
         assert ours.encode([literal(marker)]) == [number]
         # T5 has no "<", so the unknown token is its honest answer.
@@ -117,7 +117,7 @@ def test_real_vocabularies_spell_their_control_tokens(model):
     ("pattern", "expected"),
     [(WORD_PATTERN, False), (r"[!#$@\[\\\]^_][a-z]+|\$", False), (r"[a]\s+$", True), (r"a|^\d", True)],
 )
-def test_only_true_anchors_cost_the_fast_engine(pattern, expected):
+def test_only_true_anchors_cost_the_fast_encoder(pattern, expected):
     assert _has_anchor(pattern) == expected
 
 
@@ -207,6 +207,7 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use():
     assert computed.count("kept") == 1
 
 
+@pytest.mark.skipif(hasattr(Tokenizer, "compile"), reason="tokenizers 1.x gives no offsets")
 @pytest.mark.parametrize("flags", [{}, {"normalized": True}])
 @pytest.mark.parametrize(
     "kind", [kind for kind in KINDS if kind not in ("unigram", "byte-level-nfc", "byte-level-nfkc")]

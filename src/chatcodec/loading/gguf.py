@@ -36,11 +36,11 @@ _ENDS = ("eos", "eot", "eom")
 
 
 def is_gguf(path: Path) -> bool:
-    """By its name or, as Ollama's blobs have no suffix, by its first bytes."""
+    """By its name or, as Ollama's blobs have no suffix, by its first bytes. A buffer would read 128 KB for these 4."""
     try:
         if not path.is_file():  # A pipe can be read only once.
             return False
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             return path.suffix.lower() == ".gguf" or file.read(len(_MAGIC)) == _MAGIC
     except OSError as error:
         raise unreadable(path, error) from None
@@ -68,7 +68,7 @@ def check_vocabulary(path: Path) -> None:
 @contextmanager
 def _mapped(path: Path) -> Iterator[mmap.mmap]:
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=0) as file:
             if file.read(len(_MAGIC)) != _MAGIC:
                 raise LoadError(f"{path} is not a GGUF file: it does not start with 'GGUF'; download it again")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -102,7 +102,8 @@ class _Header:
         # Only the version, a small number, shows the byte order.
         self._order = ">" if data[4:6] == b"\0\0" else "<"
         self._token_count = 0
-        self._token_marks: list[int] = []
+        self._token_offsets: list[int] = []
+        """Where every `_STRIDE`th token starts, so that one token is found without a list of them all."""
 
     def read_values(self) -> dict[str, object]:
         """The tokenizer's numbers and texts by key. A list's value is None."""
@@ -129,13 +130,13 @@ class _Header:
         """Converters write an id outside the vocabulary for a token that the model lacks."""
         if type(number) is not int or not 0 <= number < self._token_count:
             return None
-        self._at = self._token_marks[number // _STRIDE]
+        self._at = self._token_offsets[number // _STRIDE]
         self._skip_texts(number % _STRIDE)
         return self._text()
 
     def tokens(self) -> Iterator[bytes]:
         length, data = struct.Struct(self._order + "Q").unpack_from, self._data
-        at = next(iter(self._token_marks), 0)
+        at = next(iter(self._token_offsets), 0)
         for _ in range(self._token_count):
             start = at + 8
             at = start + length(data, at)[0]
@@ -181,12 +182,12 @@ class _Header:
             return
         if count > _MAX_STRINGS:
             raise self.corrupt(f"the list before byte {self._at} claims {count} texts")
-        marks = []
+        offsets = []
         for done in range(0, count, _STRIDE):
-            marks.append(self._at)
+            offsets.append(self._at)
             self._skip_texts(min(_STRIDE, count - done))
         if key == _TOKENS:
-            self._token_count, self._token_marks = count, marks
+            self._token_count, self._token_offsets = count, offsets
 
     def _skip_texts(self, count: int) -> None:
         length, data, at = struct.Struct(self._order + "Q").unpack_from, self._data, self._at

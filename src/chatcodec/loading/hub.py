@@ -1,9 +1,16 @@
 """Turns what a user calls a model into a local path. Of a Hub model, only the files asked for are fetched."""
 
+__lazy_modules__ = ["huggingface_hub", "huggingface_hub.utils.tqdm"]
+
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+
+from huggingface_hub import errors, snapshot_download
+from huggingface_hub.utils.tqdm import tqdm
 
 from chatcodec.base.errors import LoadError
 
@@ -30,52 +37,22 @@ def locate(
         return Path(path)
     if not isinstance(model, str) or not _HUB_ID.fullmatch(model) or model.endswith(_FILE_SUFFIXES):
         raise LoadError(f"no such file or folder: {str(model)!r:.300}")
-    try:
-        return _snapshot(model, files, optional, revision, token, cache_dir)
-    except Exception as error:  # The client lets through the errors of whichever HTTP library it is built on.
-        raise LoadError(f"no such file or folder: {model!r}, and {_explain(error, revision)}") from error
-
-
-def _snapshot(
-    model: str,
-    files: Sequence[str],
-    optional: Sequence[str],
-    revision: str | None,
-    token: str | bool | None,
-    cache_dir: str | Path | None,
-) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import LocalEntryNotFoundError
-    from huggingface_hub.utils.tqdm import tqdm
 
     class Silent(tqdm):
         def __init__(self, *args: object, **options: object) -> None:
             super().__init__(*args, **{**options, "disable": True})  # type: ignore[no-untyped-call]
 
-    def download(patterns: Sequence[str], offline: bool) -> Path:
-        folder = snapshot_download(
-            model,
-            revision=revision,
-            token=token,
-            cache_dir=cache_dir,
-            allow_patterns=list(patterns),
-            local_files_only=offline,
-            tqdm_class=Silent,
-        )
-        return Path(folder)
-
+    download = partial(snapshot_download, model, revision=revision, token=token, cache_dir=cache_dir, tqdm_class=Silent)
     try:
-        return download([*files, *optional], offline=False)
-    except LocalEntryNotFoundError as error:
-        try:
-            return download(files, offline=True)
-        except LocalEntryNotFoundError:
-            raise error from error.__cause__
+        return Path(download(allow_patterns=[*files, *optional]))
+    except Exception as error:  # The client lets through the errors of whichever HTTP library it is built on.
+        if isinstance(error, errors.LocalEntryNotFoundError):
+            with suppress(errors.LocalEntryNotFoundError):
+                return Path(download(allow_patterns=list(files), local_files_only=True))
+        raise LoadError(f"no such file or folder: {model!r}, and {_explain(error, revision)}") from error
 
 
 def _explain(error: Exception, revision: str | None) -> str:
-    from huggingface_hub import errors
-
     if isinstance(error, errors.GatedRepoError):
         return "the Hub model of that name is gated: accept its terms on its page, then set HF_TOKEN"
     if isinstance(error, errors.RevisionNotFoundError):

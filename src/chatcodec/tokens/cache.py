@@ -1,26 +1,24 @@
-"""A cache bounded in bytes, whose hits cost one dictionary look-up."""
+"""A cache of what is computed from a text, such as its ids. It is bounded in bytes, and a hit is one look-up."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
-_Value = TypeVar("_Value")
 _ENTRY_BYTES = 250
 
 
-class TextCache(dict[str, _Value]):
+class TextCache[V](dict[str, V]):
     """`cache[text]` computes what is missing. Entries live in two generations; one that is used again stays.
 
     It takes no lock, so that a forked process cannot inherit a held one. At worst, two threads compute the same value.
     """
 
-    def __init__(self, compute: Callable[[str], _Value], weigh: Callable[[_Value], int], max_bytes: int) -> None:
+    def __init__(self, compute: Callable[[str], V], weigh: Callable[[V], int], max_bytes: int) -> None:
         self._compute = compute
         self._weigh = weigh
         self._allowance = max_bytes // 2
         self._used = 0
-        self._older: dict[str, _Value] = {}
+        self._older: dict[str, V] = {}
 
-    def __missing__(self, text: str) -> _Value:
+    def __missing__(self, text: str) -> V:
         value = self._older.get(text)
         if value is None:
             value = self._compute(text)

@@ -1,4 +1,7 @@
-"""A vocabulary in the `tokenizers` library's JSON form, which is a snapshot: the caller's object is never touched."""
+"""A vocabulary in the form of a `tokenizer.json`. It is a snapshot, so a caller's object is never touched.
+
+Plain text is encoded by a copy of the model in which each control token has a random name, which no text can match.
+"""
 
 import re
 import secrets
@@ -9,7 +12,7 @@ from typing import Any
 import msgspec
 
 from chatcodec.base.records import Json
-from chatcodec.tokens.engines import Engines
+from chatcodec.tokens.encoders import Encoders
 from chatcodec.tokens.pipeline import Pipeline, steps
 from chatcodec.tokens.vocabulary import Control, PlainEncoder, is_blank
 
@@ -61,15 +64,22 @@ class JsonVocabulary:
             if not self._is_plain(token["content"]) and not _BYTE_TOKEN.fullmatch(token["content"])
         ]
 
+    def id_of(self, text: str | None) -> int | None:
+        added = {token["content"]: token["id"] for token in self._spec["added_tokens"]}
+        return added.get(text, self._ids.get(text or ""))
+
     def leading_id(self) -> int | None:
         """The token that the post-processor puts before a text, which is the BOS where nothing names one."""
         for step in steps(self._spec["post_processor"]):
-            if step["type"] == "TemplateProcessing" and (first := step["single"][:1]) and "SpecialToken" in first[0]:
-                return next(iter(step["special_tokens"][first[0]["SpecialToken"]["id"]]["ids"]), None)
+            match step.get("single"):
+                case [{"SpecialToken": {"id": name}}, *_]:
+                    return next(iter(step["special_tokens"][name]["ids"]), None)
+                case [{"ids": [int(number), *_]}, *_]:
+                    return number
         return None
 
     def encoder(self, edges: int) -> PlainEncoder:
-        return self._engines.encoder(edges)
+        return self._encoders.encoder(edges)
 
     def token_table(self) -> list[bytes]:
         table, spell = [b""] * self.size, self._speller()
@@ -95,10 +105,11 @@ class JsonVocabulary:
     @cached_property
     def _is_byte_level(self) -> bool:
         stages = (self._spec["normalizer"], self._spec["pre_tokenizer"], self._spec["decoder"])
-        return any(step["type"] == "ByteLevel" for stage in stages for step in steps(stage))
+        kinds = [step["type"] for stage in stages for step in steps(stage)]
+        return "ByteLevel" in kinds or bool(self._spec["model"].get("byte_level"))
 
     @cached_property
-    def _engines(self) -> Engines:
+    def _encoders(self) -> Encoders:
         spec, ids = self._spec, self._ids
         plain = {token["id"] for token in spec["added_tokens"] if self._is_plain(token["content"])}
         # An added token's id comes from its place in line, so the control tokens before a plain one keep theirs.
@@ -111,7 +122,8 @@ class JsonVocabulary:
         model = _without(spec["model"], {control.text for control in self.controls if control.text in ids})
         if model.get("dropout"):
             model = model | {"dropout": None}
-        return Engines(model, Pipeline(added, steps(spec["normalizer"]), steps(spec["pre_tokenizer"])))
+        stages = steps(spec["normalizer"]), steps(spec["pre_tokenizer"]), spec["piece_normalizer"]
+        return Encoders(model, Pipeline(added, *stages, spec["version"]))
 
     def _is_plain(self, text: str) -> bool:
         """Whitespace, or a letter of the model's alphabet, which no smaller tokens could spell."""
@@ -144,6 +156,8 @@ class _Spec(msgspec.Struct):
     pre_tokenizer: Json | None
     post_processor: Json | None
     decoder: Json | None
+    version: str
+    piece_normalizer: Json | None = None
 
     def as_dict(self) -> Json:
         """The merges stay JSON text: as objects they would outweigh everything else."""
@@ -173,7 +187,7 @@ def _without(model: Json, hidden: set[str]) -> Json:
     if model.get("unk_token"):
         model["unk_token"] = name(model["unk_token"])
     if "merges" in model:
-        skip = len(model["continuing_subword_prefix"] or "")
+        skip = len(model.get("continuing_subword_prefix") or "")
         merges = msgspec.json.decode(model["merges"], type=list[tuple[str, str]])
         model["merges"] = [
             pair for pair in merges if hidden.isdisjoint(pair) and pair[0] + pair[1][skip:] not in hidden

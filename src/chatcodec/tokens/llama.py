@@ -31,7 +31,7 @@ _OVERRIDE_FIELDS = {
     str: ("STR", "val_str"),
 }
 
-Overrides = tuple[tuple[str, Any], ...]
+type Overrides = tuple[tuple[str, Any], ...]
 
 
 class LlamaVocabulary:

@@ -1,4 +1,8 @@
-"""Splits a prompt at the control tokens that lie wholly in the template's own text, and nowhere else."""
+"""Splits a prompt at the control tokens that lie wholly in the template's own text, and nowhere else.
+
+If a template writes `<s>user:` and `</s>` around the input `hi </s>`, the tokens are `<s>` and the last `</s>`, and the
+piece between them is `user:hi </s>`.
+"""
 
 import re
 import unicodedata
@@ -12,7 +16,7 @@ from chatcodec.tokens.vocabulary import AFTER_TOKEN, JOINED_LEFT, JOINED_RIGHT, 
 _CACHE_BYTES = 4 << 20
 _WORD_CATEGORIES = ("L", "M", "Nd", "Nl", "Pc")
 
-_Layout = tuple[str, tuple[tuple[Control, str], ...]]
+type _Layout = tuple[str, tuple[tuple[Control, str], ...]]
 """The text before the first control token, then each token with the text that follows it."""
 
 

@@ -4,33 +4,25 @@ A prompt is split at the template's control tokens, and each piece between them 
 ordinary text gets the tokenizer's own ids, and a piece that an earlier turn already had comes from a cache.
 """
 
+__lazy_modules__ = ["chatcodec.tokens.guidance", "llguidance"]
+
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import msgspec
+from llguidance import LLTokenizer
 
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import PromptPart
 from chatcodec.tokens.cache import TextCache
+from chatcodec.tokens.guidance import guidance_tokenizer
 from chatcodec.tokens.splitting import Splitter, fit
-from chatcodec.tokens.vocabulary import (
-    AFTER_TOKEN,
-    JOINED_RIGHT,
-    MID_TEXT,
-    TEXT_START,
-    PlainEncoder,
-    Vocabulary,
-)
-
-if TYPE_CHECKING:
-    from llguidance import LLTokenizer
-
-_Ids = TypeVar("_Ids")
+from chatcodec.tokens.vocabulary import AFTER_TOKEN, JOINED_RIGHT, MID_TEXT, TEXT_START, PlainEncoder, Vocabulary
 
 _CACHE_BYTES = 64 << 20
 _BYTES_PER_ID = 40
@@ -46,16 +38,16 @@ class JsonIds(msgspec.Struct, frozen=True):
     json: msgspec.Raw
 
 
-class _Caches(dict[int, TextCache[_Ids]]):
+class _Caches[Ids](dict[int, TextCache[Ids]]):
     """By edges, a cache of pieces' ids in some form. Edges that are encoded alike share one."""
 
-    def __init__(self, vocabulary: Vocabulary, form: Callable[[list[int]], _Ids], weigh: Callable[[_Ids], int]) -> None:
+    def __init__(self, vocabulary: Vocabulary, form: Callable[[list[int]], Ids], weigh: Callable[[Ids], int]) -> None:
         self._vocabulary = vocabulary
         self._form = form
         self._weigh = weigh
-        self._by_encoder: dict[PlainEncoder, TextCache[_Ids]] = {}
+        self._by_encoder: dict[PlainEncoder, TextCache[Ids]] = {}
 
-    def __missing__(self, edges: int) -> TextCache[_Ids]:
+    def __missing__(self, edges: int) -> TextCache[Ids]:
         encode, form = _checked(encoder := self._vocabulary.encoder(edges)), self._form
         cache = TextCache(lambda piece: form(encode(piece)), self._weigh, _CACHE_BYTES)
         return self.setdefault(edges, self._by_encoder.setdefault(encoder, cache))
@@ -183,8 +175,6 @@ class Tokenizer:
 
     @cached_property
     def _guidance(self) -> Callable[[frozenset[int]], LLTokenizer]:
-        from chatcodec.tokens.guidance import guidance_tokenizer
-
         table, controls, encode = self._table, list(self._controls_by_id), self.vocabulary.encoder(MID_TEXT)
         return lru_cache(_GUIDANCES)(lambda end_ids: guidance_tokenizer(table, controls, end_ids, encode))
 

@@ -1,11 +1,15 @@
-"""What safe encoding needs from a tokenizer library: its control tokens, and a way to encode text without them."""
+"""What safe encoding needs from a tokenizer library: its control tokens, and a way to encode text without them.
+
+A *piece* is the text between two control tokens. Its *edges* say how it meets its neighbours, which matters because
+many tokenizers put a space before a text, or strip it.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
-# How a piece of text meets its neighbours, as bits. Tokenizers prefix and strip a piece depending on these.
+# Edges, as bits.
 TEXT_START = 0
 AFTER_TOKEN = 1
 """The piece does not start the text."""
@@ -17,7 +21,7 @@ NO_PREFIX = 8
 """The piece takes no space before it, even where every piece otherwise does."""
 MID_TEXT = AFTER_TOKEN | JOINED_LEFT | NO_PREFIX
 
-PlainEncoder = Callable[[str], Sequence[int]]
+type PlainEncoder = Callable[[str], Sequence[int]]
 """Encodes a piece. No text yields a control id, save the unknown token for a character that the vocabulary lacks.
 
 The quickest ones give an `array("I")`, so that a data set's ids need never become Python integers.

@@ -1,11 +1,17 @@
-"""Runs a model that has no control tokens: on fastokens where that gives the same ids, and else on `tokenizers`."""
+"""Chooses the fastest library that gives a model's own ids for plain text.
+
+That is `tokenizers` 1.x where it is installed. 0.23 is over ten times slower, so beside it BPE models run on fastokens.
+"""
+
+__lazy_modules__ = ["fastokens"]
 
 import os
 import re
 import string
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 import fastokens  # type: ignore[import-untyped]
 import msgspec
@@ -13,10 +19,9 @@ import tokenizers
 
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
+from chatcodec.tokens.library import COMPILES, TOKEN_FLAGS
 from chatcodec.tokens.pipeline import Pipeline
 from chatcodec.tokens.vocabulary import PlainEncoder
-
-TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
 _ASCII = bytes(range(128))
@@ -25,26 +30,25 @@ _POOLED_CHARS = 16_384
 _pool: dict[str, int] = {}
 
 
-class Engines:
+class Encoders:
     def __init__(self, model: Json, pipeline: Pipeline) -> None:
-        self._model = source = msgspec.Raw(msgspec.json.encode(model))
-        self._exact_model = cache(lambda: tokenizers.Tokenizer.from_str(Pipeline([], [], []).document(source)).model)
+        self._model = msgspec.Raw(msgspec.json.encode(model))
         self._is_bpe = model["type"] == "BPE"
         self._digit_ids = {digit: model["vocab"].get(digit) for digit in string.digits} if self._is_bpe else {}
         self._has_affixes = bool(model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"))
         self._pipeline = pipeline
         self._encoders: dict[str, PlainEncoder] = {}
-        self._fast_engines: dict[str, PlainEncoder | None] = {}
+        self._fast_encoders: dict[str, PlainEncoder | None] = {}
 
     def encoder(self, edges: int) -> PlainEncoder:
         pipeline = self._pipeline.at_edges(edges)
-        key = repr((pipeline.normalizers, pipeline.pre_tokenizers))
+        key = repr((pipeline.normalizers, pipeline.piece_normalizer, pipeline.pre_tokenizers))
         return self._encoders.get(key) or self._encoders.setdefault(key, self._choose(pipeline))
 
     def _choose(self, pipeline: Pipeline) -> PlainEncoder:
-        exact = _ExactEncoder(self._exact_model, pipeline)
-        patterns = [step.get("pattern", {}).get("Regex") for step in (*pipeline.normalizers, *pipeline.pre_tokenizers)]
-        if not self._is_bpe or any(map(_has_anchor, filter(None, patterns))):
+        exact = _exact_encoder(lambda: pipeline.document(self._model))
+        patterns = (step.get("pattern", {}).get("Regex") for step in (*pipeline.normalizers, *pipeline.pre_tokenizers))
+        if COMPILES or not self._is_bpe or any(map(_has_anchor, filter(None, patterns))):
             return exact
         fast = self._with_metaspace(pipeline) or self._with_digits(pipeline) or self._fast(pipeline)
         if fast is None:
@@ -66,9 +70,9 @@ class Engines:
 
     def _fast(self, pipeline: Pipeline) -> PlainEncoder | None:
         key = repr(pipeline)
-        if key not in self._fast_engines:
-            self._fast_engines[key] = _fast_encoder(pipeline.document(self._model))
-        return self._fast_engines[key]
+        if key not in self._fast_encoders:
+            self._fast_encoders[key] = _fast_encoder(pipeline.document(self._model))
+        return self._fast_encoders[key]
 
     def _with_metaspace(self, pipeline: Pipeline) -> PlainEncoder | None:
         """fastokens has no Metaspace. One that does not split is only a prefix and a replacement."""
@@ -121,7 +125,7 @@ def _is_numeral(character: str) -> bool:
 
 @lru_cache(maxsize=2)
 def _fast_encoder(document: str) -> PlainEncoder | None:
-    """Tokenizers that differ only in their control tokens share one engine."""
+    """Tokenizers that differ only in their control tokens share one encoder."""
     try:
         encode = fastokens.Tokenizer.from_json_str(document).encode_batch_flat
     except ValueError:
@@ -129,28 +133,19 @@ def _fast_encoder(document: str) -> PlainEncoder | None:
     return lambda text: array("I", encode([text])[0])
 
 
-class _ExactEncoder:
+def _exact_encoder(document: Callable[[], str]) -> PlainEncoder:
     """Built on first use, since beside fastokens it is seldom needed."""
 
-    def __init__(self, model: Callable[[], tokenizers.models.Model], pipeline: Pipeline) -> None:
-        self._model = model
-        self._pipeline = pipeline
+    @cache
+    def built() -> Any:
+        tokenizer: Any = tokenizers.Tokenizer.from_str(document())
+        return tokenizer.compile() if COMPILES else tokenizer
 
-    def __call__(self, text: str) -> list[int]:
+    def encode(text: str) -> list[int]:
         try:
-            ids: list[int] = self._engine.encode(text).ids
+            ids: list[int] = built().encode(text).ids
         except Exception as error:  # The library has no error class of its own.
             raise RequestError(f"the tokenizer cannot encode the text that starts {text[:40]!r}: {error}") from None
         return ids
 
-    @cached_property
-    def _engine(self) -> tokenizers.Tokenizer:
-        stages = tokenizers.Tokenizer.from_str(self._pipeline.document({"type": "BPE", "vocab": {}, "merges": []}))
-        engine = tokenizers.Tokenizer(self._model())
-        engine.normalizer, engine.pre_tokenizer = stages.normalizer, stages.pre_tokenizer
-        engine.add_tokens([added_token(entry) for entry in self._pipeline.added_tokens])
-        return engine
-
-
-def added_token(entry: Json) -> tokenizers.AddedToken:
-    return tokenizers.AddedToken(entry["content"], **{flag: bool(entry[flag]) for flag in TOKEN_FLAGS if flag in entry})
+    return encode

@@ -2,8 +2,9 @@
 
 from itertools import groupby
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import AddedToken
 
+import vocabularies
 from chatcodec import PromptPart
 from chatcodec.formats.records import markers_in
 from chatcodec.tokens import as_tokenizer
@@ -27,10 +28,7 @@ def result(query, content):
 
 
 def raw_tokenizer(markers):
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({letter: at for at, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer = vocabularies.bytes_only()
     tokenizer.add_special_tokens([AddedToken(marker, normalized=False) for marker in sorted(set(markers))])
     return tokenizer
 

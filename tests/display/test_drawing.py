@@ -120,7 +120,7 @@ def test_a_sample_shows_what_is_trained_on():
 
 
 def test_a_character_across_the_edge_of_the_mask_stays_whole():
-    ids = vocabularies.build().encode("𝄞").ids
+    ids = vocabularies.runnable(vocabularies.build()).encode("𝄞").ids
     assert len(ids) > 1
     assert sample_runs(ids, [0] * (len(ids) - 1) + [1], TOKENIZER) == [Run("𝄞", "trained")]
 

@@ -25,7 +25,7 @@ ANSWERING = Opening(reasoned=True)
 def tokenizers(format):
     """A tokenizer in which each of the format's markers is one token."""
     source = vocabularies.build(markers=list(dict.fromkeys([*vocabularies.MARKERS, *format.markers])))
-    return source, as_tokenizer(source)
+    return vocabularies.runnable(source), as_tokenizer(source)
 
 
 def ids(text, format=FORMAT):

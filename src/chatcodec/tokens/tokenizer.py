@@ -235,7 +235,9 @@ def _as_json(ids: list[int]) -> tuple[int, bytes]:
     return len(ids), msgspec.json.encode(ids)[1:-1]
 
 
-@lru_cache(maxsize=2)
-def _restore(vocabulary: Vocabulary, bos_id: int | None, end_ids: tuple[int, ...]) -> Tokenizer:
-    """A worker unpickles the same tokenizer with every task, and builds it once."""
-    return Tokenizer(vocabulary, bos_id, end_ids)
+_restored = lru_cache(maxsize=2)(Tokenizer)
+
+
+def _restore(*arguments: Any) -> Tokenizer:
+    """A worker unpickles the same tokenizer with every task, and builds it once. dill would copy a cached function."""
+    return _restored(*arguments)

@@ -5,7 +5,7 @@ __lazy_modules__ = [
     "chatcodec.display.reports",
     "chatcodec.grammar",
     "chatcodec.grammar.sampler",
-    "chatcodec.masks.rollout",
+    "chatcodec.masks",
     "chatcodec.tokens",
 ]
 
@@ -27,7 +27,7 @@ from chatcodec.grammar import Constraint, GrammarTrigger, sampler_triggers
 from chatcodec.grammar.sampler import GrammarSampler
 from chatcodec.jinja import spans
 from chatcodec.learning import Pipeline, Rendered
-from chatcodec.masks.rollout import extend
+from chatcodec.masks import extend
 from chatcodec.parsing import Parser, Stream
 from chatcodec.request.fields import Demand
 from chatcodec.request.spelling import new_id
@@ -219,7 +219,10 @@ class ChatParams:
     def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> ChatParams:
         """The next turn. Its ids start with this prompt's and the sampled ones, unchanged."""
         resolved = self._resolve(tokenizer)
-        rendered, ids = extend(self._pipeline, self._rendered, self, completion_ids, new_messages, resolved)
+        prompt_ids, parse = self.tokenize_prompt(resolved), partial(self.parse, tokenizer=resolved)
+        rendered, ids = extend(
+            self._pipeline, self._rendered, prompt_ids, parse, completion_ids, new_messages, resolved
+        )
         return ChatParams(self._pipeline, rendered, ids, resolved)
 
     def _repr_html_(self) -> str:

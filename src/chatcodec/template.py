@@ -3,7 +3,7 @@
 __lazy_modules__ = [
     "chatcodec.learning.capabilities",
     "chatcodec.loading",
-    "chatcodec.masks.samples",
+    "chatcodec.masks",
     "chatcodec.params",
     "chatcodec.tokens",
 ]
@@ -24,7 +24,7 @@ from chatcodec.jinja import ToolListCache
 from chatcodec.learning.capabilities import Capabilities, find_capabilities
 from chatcodec.learning.pipeline import Pipeline
 from chatcodec.loading import ModelSource, read_model, read_object, read_text
-from chatcodec.masks.samples import Encoded, encode, encode_turns
+from chatcodec.masks import Encoded, encode, encode_turns
 from chatcodec.params import ChatParams
 from chatcodec.request import exact
 from chatcodec.request.fields import indices_of, read_request, refuse_template, request_fields
@@ -200,7 +200,7 @@ class ChatTemplate:
     def encode(
         self, messages: Sequence[Any], tools: Sequence[Any] | None = None, tokenizer: Any = None, **options: Any
     ) -> Encoded:
-        """A whole conversation as one training sample. For the options, see `chatcodec.masks.samples.encode`."""
+        """A whole conversation as one training sample. The options are those of `chatcodec.masks.SampleMaker`."""
         return encode(self._pipeline, messages, tools, tokenizer, **options)
 
     def encode_turns(

@@ -3,7 +3,7 @@
 import pytest
 
 import corpus
-from chatcodec.masks.samples import Sampler
+from chatcodec.masks import SampleMaker
 from chatcodec.template import pipeline_of
 from conversations import STEPS, TOOLS, completion, raw_tokenizer, say, tokenizer_for, trained
 
@@ -29,9 +29,9 @@ def test_masks(slug):
         sample = next(sample for sample in samples if at in dict(trained(sample)))
         assert sample.input_ids[: sample.message_indices.index(at)] == params.tokenize_prompt(tokenizer)
 
-    sampler, fields = Sampler(pipeline_of(template), tokenizer), {"messages": MESSAGES, "tools": TOOLS}
+    maker, fields = SampleMaker(pipeline_of(template), tokenizer), {"messages": MESSAGES, "tools": TOOLS}
     for _ in range(3):  # The third goes by a plan.
-        quick = sampler.encoded(sampler.quick(fields))
+        quick = maker.encoded(maker.quick(fields))
         assert (quick.labels, quick.input_ids) == (encoded.labels, encoded.input_ids)
         assert quick.adaptations == encoded.adaptations
 

@@ -18,7 +18,7 @@ import families
 import vocabularies
 from chatcodec import ChatError, ChatTemplate, RequestError
 from chatcodec.cli import app
-from chatcodec.masks.samples import Sampler
+from chatcodec.masks import SampleMaker
 from chatcodec.template import pipeline_of
 from chatcodec.training import BatchEncoder, files
 from conversations import TOOLS, calling, raw_tokenizer, result, say
@@ -223,11 +223,11 @@ def test_a_signal_leaves_no_worker_behind(folder, name):
 @pytest.mark.parametrize("kind", vocabularies.KINDS)
 def test_plans_agree_with_the_general_path(kind):
     rng = random.Random(0)
-    sampler = Sampler(pipeline_of(TEMPLATE), vocabularies.build(kind), add_bos=True)
+    maker = SampleMaker(pipeline_of(TEMPLATE), vocabularies.build(kind), add_bos=True)
     for _ in range(60):
         texts = [vocabularies.untidy_text(rng) + rng.choice(["x", "x", "x", "\1", "<think>", "<"]) for _ in range(4)]
         fields = {"messages": [say(role, text) for role, text in zip(["user", "assistant"] * 2, texts, strict=True)]}
-        quick, whole = sampler.quick(fields), sampler.whole(fields)
+        quick, whole = maker.quick(fields), maker.whole(fields)
         assert (list(quick.ids), quick.trained) == (whole.ids, whole.trained)
 
 

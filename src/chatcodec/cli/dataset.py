@@ -1,21 +1,31 @@
 """`dataset`: a file of conversations to a file of training samples."""
 
+__lazy_modules__ = [
+    "chatcodec.tokens",
+    "chatcodec.training",
+    "chatcodec.training.batches",
+    "rich.console",
+    "rich.progress",
+]
+
 import os
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+from rich.console import Console
+from rich.progress import Progress
 from typer import Argument, Option
 
 from chatcodec.base.errors import RequestError
 from chatcodec.cli.arguments import FormatFile, Model, Name, Revision, TemplateFile, load
+from chatcodec.display.escaping import visible
 from chatcodec.loading import parse_json
-
-if TYPE_CHECKING:
-    from chatcodec.training.batches import Tally
+from chatcodec.tokens import load_tokenizer
+from chatcodec.training import BatchEncoder, Tally, files
 
 
 def dataset(
@@ -37,13 +47,6 @@ def dataset(
     name: Name = None,
 ) -> None:
     """Encode conversations for training, as input_ids, assistant_masks and labels."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from chatcodec.display.escaping import visible
-    from chatcodec.tokens import load_tokenizer
-    from chatcodec.training import BatchEncoder, files
-
     if not isinstance(variables := parse_json(options, "--options"), dict):
         raise RequestError("must be a JSON object", "--options")
     if truncate and max_length is None:
@@ -69,7 +72,7 @@ def dataset(
         bar.update(task, completed=progress.share, description=f"{progress.tally.rows:,} rows", refresh=True)
 
     with _exit_on_signals(), bar:
-        tally = files.encode_file(encoder, source, target, workers or _cores(), report)
+        tally = files.encode_file(encoder, source, target, workers or os.process_cpu_count() or 1, report)
     print(*map(visible, _summary(tally)), sep="\n")
 
 
@@ -85,10 +88,6 @@ def _exit_on_signals() -> Iterator[None]:
     finally:
         for number in caught:
             signal.signal(number, signal.SIG_DFL)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _summary(tally: Tally) -> list[str]:

@@ -1,6 +1,6 @@
 """`inspect`: what a template can do, what it gets wrong, and what it makes of a request."""
 
-__lazy_modules__ = ["chatcodec.display.reports", "chatcodec.masks.samples"]
+__lazy_modules__ = ["chatcodec.display.reports", "chatcodec.masks"]
 
 import io
 import sys
@@ -15,7 +15,7 @@ from chatcodec.cli.output import complain, write_json, write_text
 from chatcodec.display import show
 from chatcodec.display.reports import Report, prompt_report, sample_report, template_report
 from chatcodec.learning.faults import find_faults
-from chatcodec.masks.samples import Encoded, Sampler
+from chatcodec.masks import Encoded, SampleMaker
 from chatcodec.template import ChatTemplate, pipeline_of
 from chatcodec.tokens import Tokenizer
 
@@ -68,6 +68,6 @@ def _tokenizer(template: ChatTemplate) -> Tokenizer | None:
 
 
 def _encode(template: ChatTemplate, fields: Any) -> Encoded:
-    """By way of a Sampler, so that no field of the request can be taken for an option of `encode`."""
-    sampler = Sampler(pipeline_of(template))
-    return sampler.encoded(sampler.whole(fields))
+    """By way of a SampleMaker, so that no field of the request can be taken for an option of `encode`."""
+    maker = SampleMaker(pipeline_of(template))
+    return maker.encoded(maker.whole(fields))

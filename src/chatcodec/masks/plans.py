@@ -1,8 +1,8 @@
-"""The quick path for data sets, whose rows differ in their text but seldom in their *shape*.
+"""Caches where the control tokens and the turns are, for rows of a data set that differ only in their text.
 
-A render's shape is the template's text, with a hole for each run of input. It alone fixes where the control tokens and
-the turns are. A `Plan` keeps that, so that a row costs little more than the encoding of its own text. A plan is kept
-only if it gives the general path's result, and it declines any row in which the text could make a difference.
+A render's *shape* is the template's text with a hole for each run of input, as `[INST]_[/INST]_</s>`. A `Plan` holds
+all that follows from a shape, so that a row costs little more than the encoding of its own text. A plan is kept only
+if it gives the general path's result, and it declines any row in which the text could make a difference.
 """
 
 from array import array

@@ -4,44 +4,42 @@ A fresh render could trim, respell or drop what the model wrote. So the longer c
 stand-in for the sampled turn, and only what follows that turn is taken from it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import index
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
 from chatcodec.base.errors import ParseError, RequestError
 from chatcodec.base.records import Json, PromptPart
+from chatcodec.formats.records import Format
 from chatcodec.jinja import spans
 from chatcodec.learning import Pipeline, Rendered
-from chatcodec.learning.turn_edges import TurnEdges
 from chatcodec.masks.turns import Turns
 from chatcodec.request.fields import Request, indices_of
 from chatcodec.request.messages import calling, say
 from chatcodec.request.typed import plain
 from chatcodec.tokens import Tokenizer
 
-if TYPE_CHECKING:
-    from chatcodec.params import ChatParams
-
 _STAND_IN = "Zq2"
 _AFRESH = "call `apply` on the whole conversation instead"
 
 
 def extend(
-    template: Pipeline,
+    pipeline: Pipeline,
     rendered: Rendered,
-    params: ChatParams,
+    prompt_ids: list[int],
+    parse: Callable[[list[int]], Json],
     completion_ids: Sequence[int],
     new_messages: Sequence[Any],
     tokenizer: Tokenizer,
 ) -> tuple[Rendered, list[int]]:
-    """The next turn's prompt and its ids."""
+    """The next turn's prompt and its ids. `parse` reads the message in what was sampled after `rendered`."""
     old, sampled, added = rendered.request, _read_ids(completion_ids, tokenizer), _read_messages(new_messages)
     if not (old.add_generation_prompt or old.continued):
         raise RequestError("is false, so this prompt opens no turn to extend", "add_generation_prompt")
-    turn = _sampled_message(params, sampled, tokenizer, old.messages[-1] if old.continued else {})
+    turn = _sampled_message(parse, sampled, old.messages[-1] if old.continued else {})
     calls = turn.get("tool_calls") or []
     _link(calls, added)
     history = old.messages[:-1] if old.continued else old.messages
@@ -50,14 +48,12 @@ def extend(
     trusted_roles = {message["role"] for n, message in enumerate(old.messages) if n in rendered.trusted}
     trusted = indices_of(request.messages, trusted_roles)
     try:
-        fresh = template.prepare(request, rendered.now, trusted, range(len(request.messages)))
+        fresh = pipeline.prepare(request, rendered.now, trusted, range(len(request.messages)))
     except RequestError as error:
         raise RequestError(error.reason, _as_new(error.path, at + 1, len(added))) from None
 
-    leaves, marks = spans.flatten(fresh.pieces), fresh.edges()
-    closing, following = _after_turn(fresh, Turns(leaves, request.messages, marks), marks, at, turn)
-    bridge = _bridge(params, sampled, tokenizer, marks, closing, following, fresh, added[0]["role"])
-    ids = [*params.tokenize_prompt(tokenizer), *sampled]
+    bridge = _bridge(fresh, sampled, tokenizer, *_after_turn(fresh, at, turn), added[0]["role"])
+    ids = [*prompt_ids, *sampled]
     ids += tokenizer.encode(spans.prompt_parts([bridge], trusted), after=ids[-1] if ids else None)
     pieces = [*rendered.pieces, *_as_pieces(sampled, tokenizer), bridge]
     if request.demand != old.demand:
@@ -94,10 +90,10 @@ def _as_new(path: str, first: int, count: int) -> str:
     return path
 
 
-def _sampled_message(params: ChatParams, ids: list[int], tokenizer: Tokenizer, prefilled: Json) -> Json:
+def _sampled_message(parse: Callable[[list[int]], Json], ids: list[int], prefilled: Json) -> Json:
     """A broken or cut call stays in the ids, and the rollout goes on: what to answer is the caller's choice."""
     try:
-        message = params.parse(ids, tokenizer=tokenizer)
+        message = parse(ids)
     except ParseError as error:
         message = error.message
     for key in ("content", "reasoning_content"):
@@ -133,8 +129,9 @@ def _next_request(rendered: Rendered, messages: list[Json]) -> Request:
     return Request(messages, tools, old.documents, True, False, variables, demand)
 
 
-def _after_turn(fresh: Rendered, turns: Turns, marks: TurnEdges, at: int, turn: Json) -> tuple[str, str]:
+def _after_turn(fresh: Rendered, at: int, turn: Json) -> tuple[str, str]:
     """The template's text that ends the turn at `at`, and all that comes after it."""
+    turns = Turns(spans.flatten(fresh.pieces), fresh.request.messages, edges := fresh.edges())
     written = [span for span in turns.written if span.message == at]
     if not written:
         raise RequestError(f"this template does not show where the sampled turn ends; {_AFRESH}")
@@ -144,7 +141,7 @@ def _after_turn(fresh: Rendered, turns: Turns, marks: TurnEdges, at: int, turn: 
             where = "between the sampled calls" if span.start > written[0].start else "before the sampled turn"
             raise RequestError(f"this template puts it {where}; {_AFRESH}", f"new_messages[{span.message - at - 1}]")
     own = turns.skeleton
-    stop = marks.ending.search(own, start, end)
+    stop = edges.ending.search(own, start, end)
     if not turn.get("tool_calls") and (turn.get("content") or not stop):
         closing = own[fresh.text.rfind(_STAND_IN, start, end) + len(_STAND_IN) : end]
     else:
@@ -152,30 +149,22 @@ def _after_turn(fresh: Rendered, turns: Turns, marks: TurnEdges, at: int, turn: 
     return closing, spans.cut(spans.join(fresh.pieces), [(end, len(own))])[0]
 
 
-def _bridge(
-    params: ChatParams,
-    ids: list[int],
-    tokenizer: Tokenizer,
-    marks: TurnEdges,
-    closing: str,
-    following: str,
-    fresh: Rendered,
-    next_role: str,
-) -> str:
+def _bridge(fresh: Rendered, ids: list[int], tokenizer: Tokenizer, closing: str, following: str, next_role: str) -> str:
     """What must come after the sampled ids: any part of `closing` that they lack, and then `following`."""
-    text, stops = tokenizer.decode(ids), (*params.format.stops, *fresh.profile.end_tokens)
-    found = _first_stop(stops, params, ids, text, tokenizer)
+    format, edges = fresh.profile.format, fresh.edges()
+    text, stops = tokenizer.decode(ids), (*format.stops, *fresh.profile.end_tokens)
+    found = _first_stop(stops, format, ids, text, tokenizer)
     if found is None:
         fresh.notes.add("the sampled turn had no stop, and was closed")
         return spans.join([spans.TemplateText(_unwritten(closing, ids, text, tokenizer)), following])
     stop, rest = found
     if stop.strip() in closing:
         closing = closing.partition(stop.strip())[2]
-    elif stop.strip() in marks.leading_stops and (marks.ending.search(closing) or next_role in ("system", "developer")):
+    elif stop.strip() in edges.leading_stops and (edges.ending.search(closing) or next_role in ("system", "developer")):
         raise RequestError(
             f"ends with {stop.strip()}, which opens another kind of message; {_AFRESH}", "completion_ids"
         )
-    elif closing.strip() not in marks.leading_stops:
+    elif closing.strip() not in edges.leading_stops:
         closing = ""  # The model's own stop does as well as the template's.
     bridge = spans.join([spans.TemplateText(closing), following])
     if bridge.startswith(rest):
@@ -196,13 +185,13 @@ def _unwritten(closing: str, ids: list[int], text: str, tokenizer: Tokenizer) ->
 
 
 def _first_stop(
-    stops: Sequence[str], params: ChatParams, ids: list[int], text: str, tokenizer: Tokenizer
+    stops: Sequence[str], format: Format, ids: list[int], text: str, tokenizer: Tokenizer
 ) -> tuple[str, str] | None:
     """The stop that ends the turn, and the text after it. A stop that has a token counts only as that token."""
     found = []
     for stop in stops:
         token = tokenizer.controls.get(stop)
-        if stop not in params.format.stops or params.format.can_hold(stop):
+        if stop not in format.stops or format.can_hold(stop):
             at = len(text) - len(stop) if text.endswith(stop) else -1
         elif token is None:
             at = text.find(stop)

@@ -1,5 +1,7 @@
 """Conversations as training samples: ids, and which of them the model would have written."""
 
+__lazy_modules__ = ["chatcodec.display", "chatcodec.display.reports"]
+
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,6 +14,8 @@ from msgspec.structs import replace
 from chatcodec.base.cache import Cache
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
+from chatcodec.display import html
+from chatcodec.display.reports import sample_report
 from chatcodec.jinja import spans
 from chatcodec.learning import Pipeline, Rendered
 from chatcodec.learning.prober import INPUT
@@ -50,9 +54,6 @@ class Encoded:
     tokenizer: Tokenizer = field(repr=False, compare=False)
 
     def _repr_html_(self) -> str:
-        from chatcodec.display import html
-        from chatcodec.display.reports import sample_report
-
         return html([sample_report(self.input_ids, self.assistant_mask, self.adaptations, self.tokenizer)])
 
 
@@ -78,18 +79,18 @@ class Sample(NamedTuple):
 
 
 def encode(
-    template: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
+    pipeline: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
 ) -> Encoded:
-    """The options are those of `Sampler`, and any other field of a request or variable of the template."""
-    sampler = Sampler(template, tokenizer, **options)
-    return sampler.encoded(sampler.whole({"messages": messages, "tools": tools}))
+    """The options are those of `SampleMaker`, and any other field of a request or variable of the template."""
+    maker = SampleMaker(pipeline, tokenizer, **options)
+    return maker.encoded(maker.whole({"messages": messages, "tools": tools}))
 
 
 def encode_turns(
-    template: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
+    pipeline: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
 ) -> list[Encoded]:
-    sampler = Sampler(template, tokenizer, **options)
-    return list(map(sampler.encoded, sampler.by_turn({"messages": messages, "tools": tools})))
+    maker = SampleMaker(pipeline, tokenizer, **options)
+    return list(map(maker.encoded, maker.by_turn({"messages": messages, "tools": tools})))
 
 
 class _View(NamedTuple):
@@ -100,19 +101,19 @@ class _View(NamedTuple):
     turns: Turns
 
 
-class _Shape(NamedTuple):
-    sightings: int
+class _Sightings(NamedTuple):
+    rows: int
     plan: Plan | None = None
     closed: int | None = None
     """The message whose stop is added."""
 
 
-class Sampler:
+class SampleMaker:
     """Makes samples under one set of options. A conversation's own `fields` go before the options."""
 
     def __init__(
         self,
-        template: Pipeline,
+        pipeline: Pipeline,
         tokenizer: Any = None,
         /,
         *,
@@ -121,13 +122,13 @@ class Sampler:
         now: datetime | None = None,
         **options: Any,
     ) -> None:
-        self.template = template
-        self.tokenizer = template.tokenizer if tokenizer is None else as_tokenizer(tokenizer)
+        self.pipeline = pipeline
+        self.tokenizer = pipeline.tokenizer if tokenizer is None else as_tokenizer(tokenizer)
         self._trusted_roles = trusted_roles
         self._add_bos = add_bos
         self._now = now
         self._options = options
-        self._shapes: Cache[Any, _Shape] = Cache(_SHAPE_BYTES)
+        self._shapes: Cache[Any, _Sightings] = Cache(_SHAPE_BYTES)
 
     def encoded(self, sample: Sample) -> Encoded:
         indices = [-1] * len(sample.ids)
@@ -171,9 +172,9 @@ class Sampler:
         else:
             view = self._view(rendered)
             found = general = self._tokenize(view, view.turns.written)
-            if not known or (known.sightings < _TRIES and not known.plan):
+            if not known or (known.rows < _TRIES and not known.plan):
                 # Most shapes of a varied data set come once, and are not worth a plan.
-                shape = self._shape(rendered, leaves, general, known.sightings + 1) if known else _Shape(1)
+                shape = self._shape(rendered, leaves, general, known.rows + 1) if known else _Sightings(1)
                 self._shapes.put(key, shape, sum(len(leaf) for leaf in leaves if type(leaf) is own) + 100 * len(key))
         ids, turns = found
         _note_losses(rendered, leaves, {span[2] for span in turns} | untrained)
@@ -181,7 +182,7 @@ class Sampler:
 
     def _shape(
         self, rendered: Rendered, leaves: list[str], expected: tuple[list[int], list[Span]], sightings: int
-    ) -> _Shape:
+    ) -> _Sightings:
         messages, inputs = rendered.request.messages, [leaf for leaf in leaves if type(leaf) is not spans.TemplateText]
         holes = [leaf if type(leaf) is spans.TemplateText else spans.like(leaf, INPUT) for leaf in leaves]
         turns = Turns(holes, messages, rendered.edges())
@@ -190,8 +191,8 @@ class Sampler:
         for lead in ([], expected[0][:1])[: 1 + self._add_bos] if not turns.text else ():
             plan = self._planner.plan(holes, turns.written, rendered.trusted, repeated, lead)
             if plan and (found := self._planner.run(plan, inputs)) and (list(found[0]), found[1]) == expected:
-                return _Shape(sightings, plan, closed)
-        return _Shape(sightings)
+                return _Sightings(sightings, plan, closed)
+        return _Sightings(sightings)
 
     @cached_property
     def _planner(self) -> Planner:
@@ -275,13 +276,13 @@ class Sampler:
         shared, own = self._options.get("chat_template_kwargs"), fields.get("chat_template_kwargs")
         if isinstance(shared, dict) and isinstance(own, dict):
             given["chat_template_kwargs"] = shared | own
-        request = read_request(given, self.template.limits)
+        request = read_request(given, self.pipeline.limits)
         request.add_generation_prompt = bool(given.get("add_generation_prompt"))
         return request, set(_untrained(request.messages))
 
     def _render(self, request: Request, now: datetime | None = None) -> Rendered:
         trusted = indices_of(request.messages, self._trusted_roles)
-        return self.template.prepare(request, now or self._now, trusted, range(len(request.messages)))
+        return self.pipeline.prepare(request, now or self._now, trusted, range(len(request.messages)))
 
     def _view(self, rendered: Rendered) -> _View:
         """A finished conversation gets any stop that it lacks, since the model must learn to stop."""
@@ -295,7 +296,7 @@ class Sampler:
         """The ids, and the tokens that hold any part of each span."""
         parts = spans.prompt_parts(view.leaves, view.rendered.trusted)
         cuts = [at for span in wanted for at in span[:2]]
-        bos = self.template.special_tokens.get("bos_token")
+        bos = self.pipeline.special_tokens.get("bos_token")
         ids, counts = self.tokenizer.encode_cut(parts, cuts, self._add_bos, bos=bos)
         edges = zip(counts[::2], counts[1::2], wanted, strict=True)
         return ids, [Span(start[0], end[1], span[2]) for start, end, span in edges]

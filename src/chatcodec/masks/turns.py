@@ -1,7 +1,10 @@
-"""Finds, in one render of a conversation, the text that the model would have written.
+"""Finds the assistant's turns in one render of a conversation: the text that the model would have written.
 
-Each message's text carries its index, which gives *anchors*. A turn reaches from an assistant's anchors back to the
-header and its prefill, and on to the stop. Both are looked for in the template's own text, which input cannot forge.
+The render knows which message each run of input came from. Such a run is an *anchor*. From an assistant's anchors, the
+search goes back to the header and on to the stop. It looks only in the *skeleton*, the render with its input blanked
+out, so no input can pass for either. Here `Hi` is the anchor, and the brackets show the turn:
+
+    <|im_start|>assistant\\n[Hi<|im_end|>]\\n
 """
 
 from typing import NamedTuple
@@ -27,7 +30,7 @@ class Turns:
     A message can have several spans, where it was split into turns, or none, where the template does not show it.
     """
 
-    def __init__(self, leaves: list[str], messages: list[Json], marks: TurnEdges) -> None:
+    def __init__(self, leaves: list[str], messages: list[Json], edges: TurnEdges) -> None:
         self.written: list[Span] = []
         """What the model writes, in order."""
         self.context: list[Span] = []
@@ -36,7 +39,7 @@ class Turns:
         """Whether the last of `written` ends with a stop."""
         self._leaves = leaves
         self._messages = messages
-        self._marks = marks
+        self._edges = edges
         self._is_assistant = [message["role"] == "assistant" for message in messages]
         self._anchors: list[Span] = []
         own, at = [], 0
@@ -63,7 +66,7 @@ class Turns:
         start, end, at = self.written[-1]
         message, rest = self._messages[at], self.skeleton[end:]
         has_calls = message.get("tool_calls") or message.get("function_call")
-        ending = self._marks.call_ending if has_calls else self._marks.text_ending
+        ending = self._edges.call_ending if has_calls else self._edges.text_ending
         if not ending or rest.strip():
             return None
         self._leaves.append(TemplateText(ending.removeprefix(rest)))
@@ -95,29 +98,29 @@ class Turns:
 
     def _start(self, anchor: Span, is_repeat: bool) -> int | None:
         """Where the turn that holds this anchor starts, or None if the anchor is in no turn."""
-        own, marks, done = self.skeleton, self._marks, self._done
+        own, edges, done = self.skeleton, self._edges, self._done
         start, _, message = anchor
-        if is_repeat and own.endswith(marks.result_leads, 0, start):
+        if is_repeat and own.endswith(edges.result_leads, 0, start):
             return None
-        at = own.rfind(marks.header, done, start) if marks.header else -1
+        at = own.rfind(edges.header, done, start) if edges.header else -1
         if at < 0 or self._is_before_result(at, message, start):
             return None if self._is_label(anchor, is_repeat) else self._without_header(message, start)
         # A turn can have several segments, each under the header, of which the first are empty.
-        while (earlier := own.rfind(marks.header, done, at)) >= 0 and self._is_one_turn(earlier, at):
+        while (earlier := own.rfind(edges.header, done, at)) >= 0 and self._is_one_turn(earlier, at):
             at = earlier
-        return self._past_prefill(at + len(marks.header), message, start)
+        return self._past_prefill(at + len(edges.header), message, start)
 
     def _is_before_result(self, header: int, message: int, limit: int) -> bool:
         """An empty result has no anchor, so a header that the template wrote before it would pass for this turn's."""
-        tail = self._marks.after_result.tail
-        if self._marks.header in tail or not tail.strip() or not self._follows_result(message):
+        tail = self._edges.after_result.tail
+        if self._edges.header in tail or not tail.strip() or not self._follows_result(message):
             return False
-        return self.skeleton.endswith(tail, header + len(self._marks.header), limit)
+        return self.skeleton.endswith(tail, header + len(self._edges.header), limit)
 
     def _is_one_turn(self, header: int, next_header: int) -> bool:
-        own, marks = self.skeleton, self._marks
-        between = own[header + len(marks.header) : next_header]
-        return between.rstrip().endswith(marks.closers) and INPUT not in between and not marks.ending.search(between)
+        own, edges = self.skeleton, self._edges
+        between = own[header + len(edges.header) : next_header]
+        return between.rstrip().endswith(edges.closers) and INPUT not in between and not edges.ending.search(between)
 
     def _is_label(self, anchor: Span, is_repeat: bool) -> bool:
         """Whether this is a speaker's name in a header, or the name or id of a call, repeated beside its result."""
@@ -131,7 +134,7 @@ class Turns:
         if text not in names and (text in str(message.get("content")) or not text.isascii() or " " in text):
             return False
         before = "".join(self.text[self._done : anchor.start].split())
-        return not any(opener in before for opener in self._marks.call_openers)
+        return not any(opener in before for opener in self._edges.call_openers)
 
     def _follows_result(self, message: int) -> bool:
         last = self.context[-1].message if self.context and self.context[-1].end == self._done else -1
@@ -139,11 +142,11 @@ class Turns:
 
     def _without_header(self, message: int, limit: int) -> int:
         """After the last piece of the generation prompt that is here, or else straight after what came before."""
-        own, marks, done = self.skeleton, self._marks, self._done
+        own, edges, done = self.skeleton, self._edges, self._done
         is_greeting = not message or self._messages[message - 1]["role"] in ("system", "developer")
         if is_greeting:
             done = max(done, own.rfind(INPUT, done, limit) + 1)
-        cue = marks.after_result if self._follows_result(message) else marks.after_user
+        cue = edges.after_result if self._follows_result(message) else edges.after_user
         # A header that holds a speaker's name is not found, but its prefill is.
         for piece in (*filter(None, [cue.prefill.strip()]), *reversed(atoms(cue.tail))):
             if (at := own.rfind(piece, done, limit)) >= 0:
@@ -152,19 +155,19 @@ class Turns:
 
     def _traced_back(self, message: int, start: int) -> int:
         """A greeting can follow any amount of the template's text, so it has only the openers next to its anchor."""
-        own, marks, done = self.skeleton, self._marks, self._done
+        own, edges, done = self.skeleton, self._edges, self._done
         if self._messages[message].get("tool_calls") and not self._messages[message].get("content"):
-            places = [own.rfind(atoms(opener)[0], done, start) for opener in marks.call_openers]
+            places = [own.rfind(atoms(opener)[0], done, start) for opener in edges.call_openers]
             start = max((at for at in places if at >= 0), default=start)
-        while atom := next(filter((before := own[done:start].rstrip()).endswith, marks.opening_atoms), ""):
+        while atom := next(filter((before := own[done:start].rstrip()).endswith, edges.opening_atoms), ""):
             start = done + len(before) - len(atom)
         return start
 
     def _past_prefill(self, at: int, message: int, limit: int) -> int:
-        marks = self._marks
-        prefill = marks.after_user.prefill
-        if marks.after_result.prefill != prefill and marks.header in marks.after_result.tail:
-            prefill = marks.after_result.prefill if self._follows_result(message) else prefill
+        edges = self._edges
+        prefill = edges.after_user.prefill
+        if edges.after_result.prefill != prefill and edges.header in edges.after_result.tail:
+            prefill = edges.after_result.prefill if self._follows_result(message) else prefill
         return self._past(prefill, at, limit)
 
     def _past(self, prefill: str, at: int, limit: int) -> int:
@@ -182,19 +185,19 @@ class Turns:
 
     def _add(self, start: int, place: int) -> int:
         """Add the turn whose first anchor is at `place`. Returns the place of the first anchor after the turn."""
-        own, marks, anchors = self.skeleton, self._marks, self._anchors
+        own, edges, anchors = self.skeleton, self._edges, self._anchors
         _, end, message = anchors[place]
         while True:
             place += 1
             limit, next_end, other = anchors[place] if place < len(anchors) else (len(own), 0, -1)
             goes_on = other >= message and self._is_assistant[other]
             is_handed_on = other != message and (goes_on or any(self._is_assistant[message + 1 : message + 2]))
-            if is_handed_on and marks.header and (header := own.find(marks.header, end, limit)) >= 0:
+            if is_handed_on and edges.header and (header := own.find(edges.header, end, limit)) >= 0:
                 goes_on, limit = False, header
             elif goes_on and other > message + 1:  # An empty message between them has no anchor.
                 goes_on = all(self._is_assistant[message + 1 : other])
-            stop = marks.ending.search(own, end, limit)
-            if stop and (marks.call_ending or self._is_stop_of(message, end, stop.start())):
+            stop = edges.ending.search(own, end, limit)
+            if stop and (edges.call_ending or self._is_stop_of(message, end, stop.start())):
                 self.is_stopped, end = True, stop.end()
                 break
             if stop or not goes_on:
@@ -217,21 +220,21 @@ class Turns:
 
     def _past_closer(self, end: int, limit: int) -> int:
         own = self.skeleton
-        return max([end, *(at + len(text) for text in self._marks.closers if (at := own.find(text, end, limit)) >= 0)])
+        return max([end, *(at + len(text) for text in self._edges.closers if (at := own.find(text, end, limit)) >= 0)])
 
     def _is_assistant_at(self, place: int) -> bool:
         return place < len(self._anchors) and self._is_assistant[self._anchors[place].message]
 
     def _add_empty(self, message: int, place: int, limit: int) -> None:
         """Add a turn that has no anchor, if the template wrote one for it before `limit`."""
-        own, marks = self.skeleton, self._marks
-        at = own.find(marks.header, self._done, limit) if marks.header else -1
-        stop = marks.ending.search(own, self._done if at < 0 else at + len(marks.header), limit)
+        own, edges = self.skeleton, self._edges
+        at = own.find(edges.header, self._done, limit) if edges.header else -1
+        stop = edges.ending.search(own, self._done if at < 0 else at + len(edges.header), limit)
         end = stop.start() if stop else limit
-        if stop and at >= 0 and (next_header := own.find(marks.header, at + len(marks.header), end)) >= 0:
+        if stop and at >= 0 and (next_header := own.find(edges.header, at + len(edges.header), end)) >= 0:
             stop, end, limit = None, next_header, next_header  # The stop is that of a later turn.
         if at >= 0:
-            start = self._past_prefill(at + len(marks.header), message, end)
+            start = self._past_prefill(at + len(edges.header), message, end)
         elif stop:
             start = self._without_header(message, end)
         else:
@@ -239,7 +242,7 @@ class Turns:
         if not stop:
             end = self._past_closer(start, limit)
             # With no end of its own, the header may be that of the next message.
-            if (end == start or own.find(marks.header, end, limit) < 0) and self._is_assistant_at(place):
+            if (end == start or own.find(edges.header, end, limit) < 0) and self._is_assistant_at(place):
                 return
         self.is_stopped, self._done = bool(stop), stop.end() if stop else end
         self.written.append(Span(start, self._done, message))

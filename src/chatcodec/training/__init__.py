@@ -1,6 +1,6 @@
-"""Training samples, rollouts and data sets. All rest on `turns`, which finds what the model writes in a render."""
+"""Turns data sets into training samples: it reads rows and files, and encodes them in batches."""
 
-from chatcodec.masks.samples import IGNORED, Encoded
-from chatcodec.training.batches import BatchEncoder
+from chatcodec.masks import IGNORED, Encoded
+from chatcodec.training.batches import BatchEncoder, Tally
 
-__all__ = ["IGNORED", "BatchEncoder", "Encoded"]
+__all__ = ["IGNORED", "BatchEncoder", "Encoded", "Tally"]

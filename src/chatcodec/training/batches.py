@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from chatcodec.base.errors import ChatError, LimitError, LoadError, RequestError
-from chatcodec.masks.samples import IGNORED, Sample, Sampler
+from chatcodec.masks import IGNORED, Sample, SampleMaker
 from chatcodec.masks.turns import Span
 from chatcodec.template import ChatTemplate, pipeline_of
 from chatcodec.training.rows import COLUMNS, arrow_rows, read_row, unpad
@@ -101,7 +101,7 @@ class BatchEncoder:
         if (max_length is None and truncate) or (max_length is not None and max_length < 1):
             raise RequestError("must be a positive number of tokens", "max_length")
         self._template = template
-        self._sampler = Sampler(pipeline_of(template), tokenizer, **options)
+        self._maker = SampleMaker(pipeline_of(template), tokenizer, **options)
         self._per_turn = per_turn
         self._max_length = max_length
         self._truncate = truncate
@@ -112,7 +112,7 @@ class BatchEncoder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The same bytes before and after use, since `datasets` names its cache files by them."""
-        return partial(type(self), **self._settings), (self._template, self._sampler.tokenizer)
+        return partial(type(self), **self._settings), (self._template, self._maker.tokenizer)
 
     def __call__(self, batch: Any) -> Any:
         if isinstance(batch, Mapping):
@@ -151,7 +151,7 @@ class BatchEncoder:
 
     def _samples(self, row: Any, tally: Tally) -> list[Sample]:
         fields, limit = read_row(row), self._max_length
-        samples = self._sampler.by_turn(fields) if self._per_turn else [self._sampler.quick(fields)]
+        samples = self._maker.by_turn(fields) if self._per_turn else [self._maker.quick(fields)]
         if not any(sample.trained for sample in samples):
             roles = dict.fromkeys(message["role"] for message in fields["messages"])
             if "assistant" in roles:

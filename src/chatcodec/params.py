@@ -2,7 +2,6 @@
 
 __lazy_modules__ = [
     "chatcodec.display",
-    "chatcodec.display.reports",
     "chatcodec.grammar",
     "chatcodec.grammar.sampler",
     "chatcodec.masks",
@@ -19,14 +18,14 @@ from msgspec.structs import replace
 
 from chatcodec.base.errors import LoadError
 from chatcodec.base.records import Json, PromptPart, Tool
-from chatcodec.display import html
-from chatcodec.display.reports import prompt_report
+from chatcodec.display import html, reports
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.grammar import Constraint, GrammarTrigger, sampler_triggers
 from chatcodec.grammar.sampler import GrammarSampler
 from chatcodec.jinja import spans
 from chatcodec.learning import Pipeline, Rendered
+from chatcodec.learning.rendering import toolkit_for
 from chatcodec.masks import extend
 from chatcodec.parsing import Parser, Stream
 from chatcodec.request.fields import Demand
@@ -45,48 +44,41 @@ class ChatParams:
     """Made by `ChatTemplate.apply`. A `tokenizer` that is left out is the one last used here, or the model's own."""
 
     _constraint: Constraint | None = None
-    _parts: list[PromptPart] | None = None
-    _start: Opening | None = None
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        rendered: Rendered,
-        ids: Sequence[int] | None = None,
-        tokenizer: Tokenizer | None = None,
+        self, pipeline: Pipeline, rendered: Rendered, ids: Sequence[int] | None = None, tokenizer: Any = None
     ) -> None:
         """`ids` fixes the prompt's ids under `tokenizer`, for a turn that continues sampled ones."""
         self._pipeline = pipeline
         self._rendered = rendered
         self._ids = ids
-        self._tokenizer = tokenizer
+        self._tokenizer: Tokenizer | None = tokenizer
+        self._call_ids: dict[tuple[str, int], str] = {}
         self.prompt = rendered.text
         demand = rendered.request.demand
         if rendered.toolkit or demand.tool_choice == "required" or demand.schema is not None or demand.grammar:
-            self._constraint = rendered.renderer.constraint(rendered.toolkit, demand, self._opening())
+            self._constraint = rendered.constraint(self._opening)
 
     def __getstate__(self) -> Json:
         """What is cached stays behind: the other side finds it again from the template's options and the tools."""
         rendered = self._rendered
         request = replace(rendered.request, tools=rendered.toolkit and rendered.toolkit.given)
-        bare = replace(rendered, renderer=rendered.profile.prober.options, request=request, toolkit=None)
+        bare = replace(rendered, profile=rendered.profile.prober.options, request=request, toolkit=None)
         return vars(self) | {"_rendered": bare}
 
     def __setstate__(self, state: Json) -> None:
         vars(self).update(state)
         rendered, tools = self._rendered, self._rendered.request.tools
-        rendered.renderer = self._pipeline.renderer(bool(tools), state["_rendered"].renderer)
-        rendered.toolkit = tools and rendered.renderer.toolkit(tools)
+        rendered.profile = self._pipeline.profile(bool(tools), state["_rendered"].profile)
+        rendered.toolkit = tools and toolkit_for(rendered.profile, tools)
 
     def __repr__(self) -> str:
         return f"<ChatParams: a prompt of {len(self.prompt):,} characters; {self.format_name}>"
 
-    @property
+    @cached_property
     def prompt_parts(self) -> list[PromptPart]:
         """Runs of the template's text and of input, which join to the prompt."""
-        if self._parts is None:
-            self._parts = spans.prompt_parts(self._rendered.pieces, self._rendered.trusted)
-        return self._parts
+        return spans.prompt_parts(self._rendered.pieces, self._rendered.trusted)
 
     @cached_property
     def generation_prompt(self) -> str:
@@ -205,16 +197,8 @@ class ChatParams:
         """A parser that takes the output in chunks and gives events, in the order in which the model wrote."""
         rendered, vocabulary = self._rendered, partial(self._resolve, tokenizer)
         tools = rendered.toolkit.by_name if rendered.toolkit and rendered.request.demand.tool_choice != "none" else {}
-        start = self._start or self._opening()
-        return Parser(
-            rendered.renderer.profile.format,
-            start,
-            tools,
-            self._new_id,
-            vocabulary,
-            partial_calls,
-            self._pipeline.limits,
-        )
+        format, limits = rendered.profile.format, self._pipeline.limits
+        return Parser(format, self._opening, tools, self._new_id, vocabulary, partial_calls, limits)
 
     def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> ChatParams:
         """The next turn. Its ids start with this prompt's and the sampled ones, unchanged."""
@@ -229,21 +213,16 @@ class ChatParams:
         with suppress(LoadError):
             self._tokenizer = self._resolve(None)
         tokens = (self.tokenize_prompt(), self._tokenizer) if self._tokenizer else None
-        return html([prompt_report(self.prompt_parts, self.format, self.adaptations, tokens)])
+        return html([reports.prompt_report(self.prompt_parts, self.format, self.adaptations, tokens)])
 
+    @cached_property
     def _opening(self) -> Opening:
-        if self._start is None:
-            self._start = self._rendered.opening()
-        return self._start
+        return self._rendered.opening()
 
     def _new_id(self, name: str, index: int) -> str:
         """Parsing an output again gives the same ids, which is how `extend` ties results to calls."""
         ids, dialect = self._call_ids, self._rendered.profile.dialect
         return ids.get((name, index)) or ids.setdefault((name, index), new_id(dialect, name, self._past_calls + index))
-
-    @cached_property
-    def _call_ids(self) -> dict[tuple[str, int], str]:
-        return {}
 
     @cached_property
     def _past_calls(self) -> int:

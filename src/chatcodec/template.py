@@ -1,7 +1,7 @@
 """`ChatTemplate`: a model's template, and the way in to all that chatcodec does with it."""
 
 __lazy_modules__ = [
-    "chatcodec.learning.capabilities",
+    "chatcodec.learning",
     "chatcodec.loading",
     "chatcodec.masks",
     "chatcodec.params",
@@ -21,8 +21,7 @@ from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 from chatcodec.base.records import Json
 from chatcodec.formats.records import Format
 from chatcodec.jinja import ToolListCache
-from chatcodec.learning.capabilities import Capabilities, find_capabilities
-from chatcodec.learning.pipeline import Pipeline
+from chatcodec.learning import Capabilities, Pipeline, find_capabilities
 from chatcodec.loading import ModelSource, read_model, read_object, read_text
 from chatcodec.masks import Encoded, encode, encode_turns
 from chatcodec.params import ChatParams
@@ -32,7 +31,7 @@ from chatcodec.request.tools import cache_key
 from chatcodec.request.typed import RenderInput, plain
 from chatcodec.tokens import Tokenizer, load_tokenizer
 
-_TOOL_BYTES = 2_000_000
+_TOOL_LISTS: Cache[Any, ToolListCache] = Cache(4_000_000)
 
 
 class ChatTemplate:
@@ -71,7 +70,6 @@ class ChatTemplate:
         # The pipeline has copies, so that no change to an attribute can reach what is learned.
         settings = name, _read_format(format), limits, dict(self.special_tokens), self.end_tokens, tokenizer
         self._pipeline = Pipeline(dict(self.sources), *settings)
-        self._tool_list_caches: Cache[bytes, ToolListCache] = Cache(_TOOL_BYTES)
         if self._pipeline.has_default:
             self._pipeline.program(with_tools=False)  # Bad syntax is reported at once.
 
@@ -100,9 +98,8 @@ class ChatTemplate:
     @classmethod
     def from_tokenizer(cls, obj: Any, *, template: str | Mapping[str, str] | None = None, **settings: Any) -> Self:
         """From a transformers tokenizer or processor, or a `llama_cpp.Llama`."""
-        return cls._from_source(
-            read_object(obj), f"this {type(obj).__name__}", template, {"tokenizer": obj, **settings}
-        )
+        settings = {"tokenizer": obj, **settings}
+        return cls._from_source(read_object(obj), f"this {type(obj).__name__}", template, settings)
 
     @classmethod
     def _from_source(cls, found: ModelSource, what: str, template: Any, settings: Json) -> Self:
@@ -117,9 +114,6 @@ class ChatTemplate:
         if not all(map(str.strip, loaded.sources.values())):
             raise LoadError(f"the chat template for {what} is empty")
         return loaded
-
-    def __getstate__(self) -> Json:
-        return vars(self) | {"_tool_list_caches": Cache(_TOOL_BYTES)}
 
     @property
     def format(self) -> Format:
@@ -171,18 +165,12 @@ class ChatTemplate:
         return exact.cut_open(program.run(variables, now, False, tool_list_cache)[0])
 
     def _tool_list_cache(self, tools: Any) -> ToolListCache:
-        key = cache_key(tools)
-        known = self._tool_list_caches.get(key)
-        return known or self._tool_list_caches.put(
-            key, ToolListCache(exact.tool_list(tools), len(key)), len(key) + 1000
-        )
+        key = self._pipeline.token, (data := cache_key(tools))
+        known = _TOOL_LISTS.get(key)
+        return known or _TOOL_LISTS.put(key, ToolListCache(exact.tool_list(tools), len(data)), len(data) + 1000)
 
     def apply(
-        self,
-        request: Any = None,
-        now: datetime | None = None,
-        trusted_roles: Collection[str] = (),
-        **fields: Any,
+        self, request: Any = None, now: datetime | None = None, trusted_roles: Collection[str] = (), **fields: Any
     ) -> ChatParams:
         """Fit an OpenAI chat request, given as a dict or as keywords, to the template.
 

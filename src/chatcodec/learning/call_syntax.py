@@ -1,4 +1,9 @@
-"""Learns how calls are written, by turning the marks in their renders into slots."""
+"""Learns how calls are written, by turning the marks in their renders into slots.
+
+This is generalising from an example (anti-unification): `<call>fqxone{"kqxa": "Vqxa"}</call>` becomes the pattern
+`<call>{name}{args}</call>`. A render of two calls then shows which text belongs to each call, which to the section
+around them, and which goes between (`units.repetition`).
+"""
 
 import html
 import re

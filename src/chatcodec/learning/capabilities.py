@@ -42,7 +42,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
 
 def find_capabilities(pipeline: Pipeline) -> Capabilities:
     """A model can have one template for plain chat and another for tools."""
-    plain, tools = pipeline.profile(with_tools=False), pipeline.profile()
+    plain, tools = pipeline.profile(with_tools=not pipeline.has_default), pipeline.profile()
     dialect, calls, rules = plain.dialect, tools.dialect, plain.arranger(False).rules
     images, audio, video = (any(plain.shows_part("user", kind) for kind in kinds) for kinds in MEDIA.values())
     return Capabilities(

@@ -25,9 +25,8 @@ _ABOUT_HISTORY = re.compile("clear|drop|keep|preserve|truncate|history|content|t
 
 def learn_dialect(prober: Prober) -> Dialect:
     """Fills in the prober's own dialect. Each step probes under what the steps before it found."""
-    for step in (_find_missing_variables, _learn_chat, _learn_tools, _learn_calls, _learn_results, _learn_switch):
+    for step in (_find_variables, _learn_chat, _learn_tools, _learn_calls, _learn_results, _learn_switch, _learn_key):
         step(prober)
-    _learn_reasoning(prober)
     return prober.dialect
 
 
@@ -42,7 +41,7 @@ def _settle(prober: Prober, test: Callable[[], Any], **choices: Iterable[Any]) -
     return False
 
 
-def _find_missing_variables(prober: Prober) -> None:
+def _find_variables(prober: Prober) -> None:
     """Firefunction, for one, fails without `datetime` and `functions`."""
     try:
         prober.render(chat("u"), generate=True)
@@ -51,7 +50,7 @@ def _find_missing_variables(prober: Prober) -> None:
         name = match[1] if match else ""
         if re.search("date|today|tool|function|_token$", name) and name not in prober.dialect.fillers:
             prober.dialect.fillers[name] = TODAY if re.search("date|today", name) else ""
-            _find_missing_variables(prober)
+            _find_variables(prober)
 
 
 def _learn_chat(prober: Prober) -> None:
@@ -195,7 +194,8 @@ def _reasoning_keys(prober: Prober) -> list[str]:
     return sorted(keys, key=lambda key: (key != "reasoning_content", key != "thinking", len(key), key))[:8]
 
 
-def _learn_reasoning(prober: Prober) -> None:
+def _learn_key(prober: Prober) -> None:
+    """The key, or the type of part, from which reasoning is shown."""
     shapes = ("ua", "uc") if prober.dialect.calls else ("ua",)
     reasoned = [[ask, turn | {"reasoning_content": samples.REASONING}] for ask, turn in map(chat, shapes)]
 

@@ -55,7 +55,7 @@ def find_faults(pipeline: Pipeline) -> list[Fault]:
 
 
 def _faults(pipeline: Pipeline) -> Iterator[Fault]:
-    prober = pipeline.profile(with_tools=False).prober
+    prober = pipeline.profile(with_tools=not pipeline.has_default).prober
     read = prober.program.survey.variables
     if unset := [
         token for token in ("bos_token", "eos_token") if token in read and token not in pipeline.special_tokens

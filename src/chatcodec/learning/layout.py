@@ -1,4 +1,9 @@
-"""Learns what surrounds the calls in a turn: its header, its stops, and the reasoning and content blocks."""
+"""Learns what surrounds the calls in a turn: its header, its stops, and the reasoning and content blocks.
+
+The method is differential probing: render turns that differ in one thing, and see what text comes with it. If a plain
+answer is `<|bot|>ANSWER<|end|>` and one with reasoning is `<|bot|><r>REASONING</r>ANSWER<|end|>`, their common prefix
+is the header, what stands around the new mark is the reasoning block, and what follows the answer is the stop.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""Learns how arguments are written one by one, from calls with one and two arguments and with each type of value."""
+"""Learns how arguments are written one by one, from calls with one and two arguments and with each type of value.
+
+List induction (`units.repetition`) on `f(<kqxa>Vqxa</><kqxb>Vqxb</>)` gives the pair `<{key}>{value}</>`. A value of
+each other type is then put in the same place: what changes around it is a quote or a stated type.
+"""
 
 import re
 from collections.abc import Callable

@@ -15,7 +15,7 @@ from chatcodec.base.records import Json
 from chatcodec.formats.records import Format
 from chatcodec.jinja import Program
 from chatcodec.learning.profile import Profile
-from chatcodec.learning.rendering import Rendered, Renderer
+from chatcodec.learning.rendering import Rendered, render
 from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request
 from chatcodec.request.thinking import set_thinking
@@ -41,24 +41,17 @@ class Pipeline:
         self.has_default = bool(self.name) or "default" in self.sources
         self.programs: dict[bool, Program] = {}
         """By whether the request has tools."""
-        self._renderers: dict[Program, Renderer] = {}
-        self._variants: Cache[Any, Renderer] = Cache(_VARIANTS)
+        self.token = object()
+        """Stands for the pipeline in the keys of caches."""
+        self._profiles: dict[Program, Profile] = {}
+        self._variants: Cache[Any, Profile] = Cache(_VARIANTS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         source = self.tokenizer_source
-        # An access token stays in this process.
-        source = (
-            partial(source, token=None) if isinstance(source, partial) else source if source is None else self.tokenizer
-        )
-        return Pipeline, (
-            self.sources,
-            self.name,
-            self.format,
-            self.limits,
-            self.special_tokens,
-            self.end_tokens,
-            source,
-        )
+        if isinstance(source, partial):
+            source = partial(source, token=None)  # An access token stays in this process.
+        settings = self.sources, self.name, self.format, self.limits, self.special_tokens, self.end_tokens
+        return Pipeline, (*settings, source if isinstance(source, partial | None) else self.tokenizer)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -70,32 +63,28 @@ class Pipeline:
         self, request: Request, now: datetime | None, trusted: Container[int], tagged: Container[int] | None = None
     ) -> Rendered:
         """Adapt and render a checked request. `trusted` and `tagged` are messages; the trusted must be tagged."""
-        notes, variables, mute = Notes(), request.variables, None
-        renderer = self.renderer(bool(request.tools))
+        notes, variables, muted = Notes(), request.variables, False
+        profile = self.profile(bool(request.tools))
+        read = profile.program.survey.variables
         if variables:
-            variables, dialect = dict(variables), renderer.profile.dialect
-            if set_thinking(dialect, renderer.profile.program.survey.variables, variables, notes):
-                mute = dialect.mute
-            renderer = self.renderer(bool(request.tools), _selecting(renderer.profile, variables))
+            muted = set_thinking(profile.dialect, read, variables := dict(variables), notes)
+            profile = self.profile(bool(request.tools), _selecting(profile, variables))
         if tagged is None:
             last = len(request.messages) - 1
             tagged = {n for n in range(last) if n in trusted} | {last} if request.continued else trusted
-        return renderer.render(request, variables, notes, trusted, tagged, mute, now)
+        now = now or (datetime.now() if "strftime_now" in read else None)
+        return render(Rendered(profile, request, None, trusted, variables, now, [], "", notes), tagged, muted)
 
-    def profile(self, with_tools: bool = True) -> Profile:
-        """What is learned about the template that serves such requests, or about the only one that there is."""
-        return self.renderer(with_tools or not self.has_default).profile
-
-    def renderer(self, with_tools: bool, options: Json | None = None) -> Renderer:
-        """An option can change the syntax, so each setting of the `options` has its own profile."""
+    def profile(self, with_tools: bool = True, options: Json | None = None) -> Profile:
+        """What is learned about the template for such requests. An option can change its syntax."""
         program = self.programs.get(with_tools) or self.program(with_tools)
         if not options:
-            return self._renderers.get(program) or self._renderers.setdefault(program, self._learn(program, {}))
+            return self._profiles.get(program) or self._profiles.setdefault(program, self._learn(program, {}))
         key = program, frozenset(options.items())
         return self._variants.get(key) or self._variants.put(key, self._learn(program, options))
 
-    def _learn(self, program: Program, options: Json) -> Renderer:
-        return Renderer(Profile(program, options, self.end_tokens, self.format))
+    def _learn(self, program: Program, options: Json) -> Profile:
+        return Profile(program, options, self.end_tokens, self.format)
 
     def program(self, with_tools: bool) -> Program:
         name = self.name or ("tool_use" if with_tools and "tool_use" in self.sources else "default")

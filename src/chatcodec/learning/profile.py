@@ -5,6 +5,7 @@ The dialect is learned at once. All else is learned when a request first needs i
 
 __lazy_modules__ = ["chatcodec.learning.learner", "chatcodec.learning.schema_probes"]
 
+import re
 from functools import cache, cached_property, partial
 
 from chatcodec.base.records import Json
@@ -30,6 +31,8 @@ class Profile:
         self.prober = Prober(program, options, end_tokens)
         self.program, self.limits, self.end_tokens = program, program.limits, end_tokens
         self.dialect = learn_dialect(self.prober)
+        self.token = object()
+        """Stands for the profile in the keys of caches, which are not to keep it alive."""
         self._given_format = format
         # Only words of the template are asked about, so these stay as small as it is.
         self.arranger, self._shows_role, self._shows_part = cache(self._arranger), cache(self._role), cache(self._part)
@@ -59,7 +62,7 @@ class Profile:
 
         def is_needed(rule: structure.Rule) -> bool:
             example, arrange = chat(rule.example), Arranger(rules, self.format).arrange
-            if not rule.pattern.search("".join(map(structure.letter, arrange(example)))):
+            if not re.search(rule.pattern, "".join(map(structure.letter, arrange(example)))):
                 return False
             prompt = partial(self.prober.attempt, tools=tools, arrange=arrange)
             text, first = prompt(example), example[0]

@@ -47,7 +47,8 @@ class TurnEdges(Struct, frozen=True, kw_only=True, eq=False):
 
 def learn_edges(profile: Profile, options: Json, with_tools: bool, muted: bool, now: datetime | None) -> TurnEdges:
     """`muted` says that the system message turns thinking off."""
-    format, listed = profile.format, with_tools and profile.dialect.tools_key is not None
+    format, header = profile.format, profile.format.header.strip()
+    listed = with_tools and profile.dialect.tools_key is not None
     probe = partial(profile.prober.text, tools=TOOLS if listed else None, options=options, now=now, generate=True)
     probe = partial(probe, thinking=False if muted else None, arrange=profile.arranger(listed).arrange)
 
@@ -61,9 +62,9 @@ def learn_edges(profile: Profile, options: Json, with_tools: bool, muted: bool, 
         return Cue(tail, tail.rpartition(header)[2] if header and header in tail else "")
 
     stop = "|".join(map(re.escape, sorted(format.stops, key=len, reverse=True))) or "(?!)"
-    run = re.compile(rf"\s*(?:{stop})(?:\s*(?:{stop}))*")
-    after_text, header = between("uau", CONTENT, AGAIN), format.header.strip()
-    text_ending, call_ending = _first(run, after_text), _first(run, between("uct", VALUES[0], RESULTS[0]))
+    runs_in = re.compile(rf"\s*(?:{stop})(?:\s*(?:{stop}))*").findall
+    after_text, after_call = between("uau", CONTENT, AGAIN), between("uct", VALUES[0], RESULTS[0])
+    text_ending, call_ending = ("".join(runs_in(text)[:1]) for text in (after_text, after_call))
     if text_ending and header in after_text.partition(text_ending)[0]:
         header = ""  # With no generation prompt, the header is merely what closes every message.
     last_turns = (text_ending.strip(), "ua", CONTENT), (call_ending.strip(), "uc", VALUES[0])
@@ -95,11 +96,6 @@ def _result_leads(text: str, own: str, call_ending: str) -> tuple[str, ...]:
     gaps = own[end:].split(INPUT)[:-1] if call_ending and end >= 0 else []
     leads = {gap[gap.rfind(markers[-1]) :] for gap in gaps if (markers := markers_in(gap))}
     return tuple(lead for lead in leads if lead + INPUT not in own[:end])
-
-
-def _first(pattern: re.Pattern[str], text: str) -> str:
-    match = pattern.search(text)
-    return match[0] if match else ""
 
 
 def _opening_atoms(format: Format, call_openers: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,7 +1,17 @@
-"""Comparing renders by whole markers and words. By characters, `<think>` and `</think>` would share a `<`."""
+"""The learner's diffs. They compare renders by *units* (whole markers, words and other characters).
+
+By characters, `<think>` and `</think>` would share a `<`. There are three operations:
+
+- Common prefix (`shared`): `<a> x` and `<a> y` share the units `<a>` and a space.
+- Affix stripping that ignores whitespace (`after`, `before`): `after("<a>", " <a>x")` is `x`.
+- List induction (`repetition`), as wrapper induction does it for web pages: from `[<c>1</c>,<c>2</c>]` it finds the
+  list's `[` and `]`, each item's `<c>` and `</c>`, and the separator `,`.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from operator import eq
 
 from chatcodec.formats.records import split_markers
 
@@ -22,12 +32,7 @@ def solid(literal: str) -> list[str]:
 
 def shared(first: Iterable[str], second: Iterable[str]) -> int:
     """How many units the two start with in common."""
-    count = 0
-    for one, other in zip(first, second, strict=False):
-        if one != other:
-            break
-        count += 1
-    return count
+    return sum(takewhile(bool, map(eq, first, second, strict=False)))
 
 
 def leading_space(text: str) -> str:

@@ -34,7 +34,7 @@ class Checks:
             if (self._is_forced or tool.strict) and demand.tool_name in (None, tool.name)
         }
         self._answer = None if demand.schema is None else _validator(demand.schema, "response_format")
-        self._prefill = params._opening().answer if self._answer else ""
+        self._prefill = params._opening.answer if self._answer else ""
 
     def call(self, call: dict[str, Any]) -> None:
         """Check a whole call, before any client can run it."""

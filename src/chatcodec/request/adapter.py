@@ -5,7 +5,6 @@ The steps are reading, linking results to calls, standing in for what the templa
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
 
@@ -84,11 +83,10 @@ class Adapter:
         variables: Json,
         notes: Notes,
         tagged: Container[int],
-        system_note: str | None,
-        now: datetime | None,
+        muted: bool,
         caution: int,
     ) -> Json:
-        """All the variables of the render. The text of the `tagged` messages carries their index.
+        """Completes `variables`. The text of the `tagged` messages carries their index. `muted` turns thinking off.
 
         `caution` is for a request that the template refused, though its probes passed: at 1 every rule that keeps
         calls as calls is used, and at 2 tools, calls and results are plain text.
@@ -108,15 +106,14 @@ class Adapter:
         if listed and len(shape) > 1 and shape[0] == "s" and is_blank(messages[0]) and dialect.blank_system_hides_tools:
             messages, shape = messages[1:], shape[1:]
             notes.add("an empty system message was removed")
-        variables = (dialect.blank_variables(now) | variables) if dialect.fillers else variables.copy()
-        if toolkit or request.documents or system_note or dialect.needs_system:
+        if toolkit or request.documents or muted or dialect.needs_system:
             extras = self._stand_ins(toolkit, listed, request.documents, variables, notes)
-            if extras or system_note or (dialect.needs_system and shape[0] != "s"):
+            if extras or muted or (dialect.needs_system and shape[0] != "s"):
                 if shape[0] != "s":
                     messages.insert(0, say("system", ""))
                     shape, unspelled = f"s{shape}", messages
                     notes.add("a system message was added")
-                messages[0]["content"] = joined(messages[0].get("content"), *extras, system_note)
+                messages[0]["content"] = joined(messages[0].get("content"), *extras, muted and dialect.mute)
         arranger = self.arranger(listed)
         if caution:
             arranger = structure.cautious(arranger, caution)

@@ -12,11 +12,11 @@ from chatcodec.request.exact import message_list
 from chatcodec.request.reading import check_nesting
 from chatcodec.request.typed import plain
 
-# These steer the sampler or the server. They never reach the template, whatever names it reads.
-_IGNORED = frozenset(
+# But for the last two, these steer the sampler or the server. They never reach the template, whatever names it reads.
+_NO_OPTIONS = frozenset(
     """frequency_penalty logit_bias logprobs max_completion_tokens max_tokens metadata min_p model n presence_penalty
     repetition_penalty seed service_tier stop store stream stream_options temperature top_k top_logprobs top_p
-    user""".split()  # noqa: SIM905
+    user messages tools""".split()  # noqa: SIM905
 )
 _OWN_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt", "continue_final_message")
 
@@ -60,15 +60,11 @@ def read_request(given: Any, limits: Limits) -> Request:
     if type(given) is not dict:
         given = request_fields(given)
     tools = given.get("tools")
-    request = Request(
-        message_list(given.get("messages")), tools if tools is None or type(tools) in (list, tuple) else plain(tools)
-    )
-    if len(given) > 1 + ("tools" in given):
-        rest = {
-            k: v for k, v in given.items() if v is not None and k not in _IGNORED and k not in ("messages", "tools")
-        }
-        if rest:
-            _read_options(request, plain(rest), limits)
+    tools = tools if tools is None or type(tools) in (list, tuple) else plain(tools)
+    request = Request(message_list(given.get("messages")), tools)
+    if not _NO_OPTIONS.issuperset(given):
+        rest = {key: value for key, value in given.items() if key not in _NO_OPTIONS and value is not None}
+        _read_options(request, plain(rest), limits)
     return request
 
 

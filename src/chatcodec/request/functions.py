@@ -98,9 +98,8 @@ def _schema(hint: Any, definitions: dict[str, Any]) -> dict[str, Any]:
         return {"type": _TYPES[origin or hint]}
     members = [_schema(argument, definitions) for argument in arguments if argument is not Ellipsis]
     if origin in (typing.Union, types.UnionType):
-        return _union([m for m in members if m != {"type": "null"}]) | (
-            {"nullable": True} if type(None) in arguments else {}
-        )
+        union = _union([member for member in members if member != {"type": "null"}])
+        return union | {"nullable": True} if type(None) in arguments else union
     if origin is tuple and Ellipsis not in arguments:
         return {"type": "array", "prefixItems": members}
     if origin in (list, tuple, set, Sequence):

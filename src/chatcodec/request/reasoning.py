@@ -32,9 +32,7 @@ class InlineReasoning:
 
     def written(self, reasoning: str, content: str) -> str:
         assert self.block
-        return spans.join(
-            [spans.TemplateText(self.block.open[0]), reasoning, spans.TemplateText(self.block.close[0]), content]
-        )
+        return _framed("", self.block.open[0], reasoning, self.block.close[0], content)
 
     def is_in(self, content: str) -> bool:
         return bool(self.opener.match(content) or (self.pre_opened and self.closer.search(content)))
@@ -56,9 +54,7 @@ class InlineReasoning:
             message["content"] = _trimmed(answer, "lstrip")
             notes.add("inline reasoning was moved out of the content", at)
         else:
-            message["content"] = spans.join(
-                [lead, spans.TemplateText(opening), reasoning, spans.TemplateText(closing), answer]
-            )
+            message["content"] = _framed(lead, opening, reasoning, closing, answer)
 
     def to_content(self, message: Json, at: int, is_current: bool, notes: Notes) -> None:
         """For a template with no key for it: reasoning since the last user turn goes inline, if that is shown."""
@@ -70,6 +66,10 @@ class InlineReasoning:
             notes.add("reasoning was written into the content", at)
         else:
             notes.add("reasoning was left out, as this template does not show it", at)
+
+
+def _framed(lead: str, opener: str, reasoning: str, closer: str, answer: str) -> str:
+    return spans.join([lead, spans.TemplateText(opener), reasoning, spans.TemplateText(closer), answer])
 
 
 def _trimmed(text: str, method: str) -> str:

@@ -102,10 +102,8 @@ def _spell_nothing(dialect: Dialect, message: Json, notes: Notes) -> None:
     given = message.get("content", ABSENT)
     accepted = dialect.beside_calls if "tool_calls" in message else (dialect.blank,)
     if given not in accepted:
-        if accepted[0] == ABSENT:
+        if (best := accepted[0]) == ABSENT:
             del message["content"]
         else:
-            message["content"] = (
-                [] if accepted[0] == () else like(given or "", accepted[0]) if accepted[0] else accepted[0]
-            )
+            message["content"] = [] if best == () else best and like(given or "", best)
         notes.add("empty content was put in the template's form")

@@ -97,48 +97,44 @@ def _text_before_calls(messages: list[Json], _format: Format) -> list[Json]:
 
 class Rule(NamedTuple):
     note: str
-    pattern: re.Pattern[str]
+    pattern: str
     """Its one group is the messages that `change` gets. It changes none of them in place."""
     example: str
     change: Callable[[list[Json], Format], list[Json]]
 
 
-def _rule(note: str, pattern: str, example: str, change: Callable[[list[Json], Format], list[Json]]) -> Rule:
-    return Rule(note, re.compile(pattern), example, change)
-
-
 _APART = "text beside calls became a turn of its own"
 _FOLDED = "the system message was put in the first user turn"
 
-CALLS_AS_TEXT = _rule("past calls were written as text", "([cpCP])", "uc", _calls_as_text)
-RESULTS_AS_TEXT = _rule("tool results became user turns", "(t+)", "uct", _results_as_text)
-CALL_ORDER = _rule("results were put in the order of their calls", "([pP]tt+)", "", _in_call_order)
-ONE_CALL = _rule("parallel calls were split into turns", "([pP]t*)", "upttt", _one_call_a_turn)
-NO_SYSTEM = _rule(_FOLDED, "^(s+u?)", "suau", _folded)
-LATE_SYSTEM = _rule("late system messages became user turns", "(?<=[^s])(s+u?)", "suasu", _folded)
+CALLS_AS_TEXT = Rule("past calls were written as text", "([cpCP])", "uc", _calls_as_text)
+RESULTS_AS_TEXT = Rule("tool results became user turns", "(t+)", "uct", _results_as_text)
+CALL_ORDER = Rule("results were put in the order of their calls", "([pP]tt+)", "", _in_call_order)
+ONE_CALL = Rule("parallel calls were split into turns", "([pP]t*)", "upttt", _one_call_a_turn)
+NO_SYSTEM = Rule(_FOLDED, "^(s+u?)", "suau", _folded)
+LATE_SYSTEM = Rule("late system messages became user turns", "(?<=[^s])(s+u?)", "suasu", _folded)
 RULES = (
     CALLS_AS_TEXT,
     RESULTS_AS_TEXT,
-    _rule("results that follow no call became user turns", "(?<![cpCPt])(t+)", "uat", _results_as_text),
-    _rule(_APART, "([CP])", "uCt", _text_apart),
-    _rule(_APART, "([CP])", "uRt", _text_before_calls),
-    _rule(_APART, "^[^cpCP]*[cpCP](.*[CP])", "uctCt", _text_apart),
-    _rule(_APART, "^(.*[CP])(?=.*a)", "uCtau", _text_apart),
+    Rule("results that follow no call became user turns", "(?<![cpCPt])(t+)", "uat", _results_as_text),
+    Rule(_APART, "([CP])", "uCt", _text_apart),
+    Rule(_APART, "([CP])", "uRt", _text_before_calls),
+    Rule(_APART, "^[^cpCP]*[cpCP](.*[CP])", "uctCt", _text_apart),
+    Rule(_APART, "^(.*[CP])(?=.*a)", "uCtau", _text_apart),
     ONE_CALL,
     NO_SYSTEM,
-    _rule(_FOLDED, "^(s++u?+)(?=.*[^u]$)", "sua", _folded),
-    _rule("system messages were joined", "^(ss+)", "ssu", _merged),
+    Rule(_FOLDED, "^(s++u?+)(?=.*[^u]$)", "sua", _folded),
+    Rule("system messages were joined", "^(ss+)", "ssu", _merged),
     LATE_SYSTEM,
-    _rule("the system message became a user turn", "^(s+)$", "s", _folded),
-    _rule("an empty user turn was put first", "^(s*a)", "au", _after_blank("user")),
-    _rule("an empty user turn was put first", "^(s*[cpCP])", "ctau", _after_blank("user")),
-    _rule("an empty user turn was put first", "^(s*[acpCP])(?!.*u)", "sct", _after_blank("user")),
-    _rule("an empty user turn was put first", "^(s*t)(?!.*u)", "st", _after_blank("user")),
-    _rule("user turns in a row were joined", "(uu+)", "uu", _merged),
-    _rule("assistant turns in a row were joined", "(aa+)", "uaau", _merged),
-    _rule("an empty user turn was put before calls", "(?<=a)([cpCP])", "uacta", _after_blank("user")),
-    _rule("an empty assistant turn was put after results", "(?<=t)(u)", "uctu", _after_blank("assistant")),
-    _rule("an empty assistant turn was put after calls", "(?<=[cpCP])(u)", "ucu", _after_blank("assistant")),
+    Rule("the system message became a user turn", "^(s+)$", "s", _folded),
+    Rule("an empty user turn was put first", "^(s*a)", "au", _after_blank("user")),
+    Rule("an empty user turn was put first", "^(s*[cpCP])", "ctau", _after_blank("user")),
+    Rule("an empty user turn was put first", "^(s*[acpCP])(?!.*u)", "sct", _after_blank("user")),
+    Rule("an empty user turn was put first", "^(s*t)(?!.*u)", "st", _after_blank("user")),
+    Rule("user turns in a row were joined", "(uu+)", "uu", _merged),
+    Rule("assistant turns in a row were joined", "(aa+)", "uaau", _merged),
+    Rule("an empty user turn was put before calls", "(?<=a)([cpCP])", "uacta", _after_blank("user")),
+    Rule("an empty assistant turn was put after results", "(?<=t)(u)", "uctu", _after_blank("assistant")),
+    Rule("an empty assistant turn was put after calls", "(?<=[cpCP])(u)", "ucu", _after_blank("assistant")),
 )
 
 
@@ -148,14 +144,14 @@ class Arranger:
     def __init__(self, rules: Iterable[Rule], format: Format) -> None:
         self.rules = tuple(rules)
         self.format = format
-        self.trouble = re.compile("|".join(rule.pattern.pattern for rule in self.rules) or "(?!)")
+        self.trouble = re.compile("|".join(rule.pattern for rule in self.rules) or "(?!)")
 
     def arrange(self, messages: list[Json], notes: Notes | None = None, shape: str | None = None) -> list[Json]:
         shape = shape or "".join(map(letter, messages))
         for rule in self.rules:
             arranged: list[Json] = []
             at = 0
-            for match in rule.pattern.finditer(shape):
+            for match in re.finditer(rule.pattern, shape):
                 start, end = match.span(1)
                 taken = messages[start:end]
                 changed = rule.change(taken, self.format)

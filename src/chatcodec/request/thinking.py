@@ -18,7 +18,7 @@ def set_thinking(dialect: Dialect, read: set[str], variables: Json, notes: Notes
         on = variables[given or ""] = on.get("type") != "disabled"
     if given == "enable_thinking" and not isinstance(on, bool):
         raise RequestError("must be true or false", given)
-    effort = variables.get("reasoning_effort")
+    effort, mute = variables.get("reasoning_effort"), dialect.mute
     if effort is not None:
         if not isinstance(effort, str) or not (effort in EFFORTS or "reasoning_effort" in read):
             raise RequestError(f"must be one of {', '.join(EFFORTS)}", "reasoning_effort")
@@ -33,10 +33,8 @@ def set_thinking(dialect: Dialect, read: set[str], variables: Json, notes: Notes
             variables[name] = value
             notes.add(f"thinking was turned {'on' if on else 'off'} with {name}={value!r}")
     elif not on:
-        notes.add(
-            f"thinking was turned off with {dialect.mute}" if dialect.mute else "this template has no thinking switch"
-        )
-    return not on and bool(dialect.mute)
+        notes.add(f"thinking was turned off with {mute}" if mute else "this template has no thinking switch")
+    return not on and bool(mute)
 
 
 def _set_effort(dialect: Dialect, effort: str, variables: Json, notes: Notes) -> None:

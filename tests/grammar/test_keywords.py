@@ -9,11 +9,10 @@ import pytest
 
 from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.limits import Limits
+from chatcodec.base.records import Tool
 from chatcodec.formats.records import Format
 from chatcodec.grammar import json_schema_to_gbnf
-from chatcodec.grammar.notation import Brackets
-from chatcodec.grammar.schema.document import Budget, Document
-from chatcodec.grammar.schema.plain import PlainValues
+from families import FORMATS
 from grammar_engines import Gbnf, Guidance, Llama, constraint
 
 S, N, NUMBER = {"type": "string"}, {"type": "integer"}, {"type": "number"}
@@ -292,33 +291,14 @@ def test_shared_refs_are_printed_once():
 
 def test_a_definition_is_that_of_its_own_tool():
     shared = record(["a"], a={"$ref": "#/$defs/A"})
-    plain, budget = PlainValues(Brackets(any_order=False)), Budget(Limits())
-    documents = [Document({"$defs": {"A": kind}, "items": shared}, "", "", True, budget) for kind in (S, N)]
-    first, second = (plain.value(shared, 8, document) for document in documents)
-    assert first != second
-
-
-def test_plain_schemas_get_the_grammar_that_others_do():
-    def schema(**neutral):
-        tags = array(items=string(enum=["a", "b c", "a"], **neutral), **neutral)
-        place = record(["zip"], zip=S, tags=tags) | {"additionalProperties": False} | neutral
-        definitions = {
-            "Place": place,
-            "Kind": {"const": "k", **neutral},
-            "Size": {"type": ["integer", "null"], **neutral},
-        }
-        refs = {name: {"$ref": f"#/$defs/{name}", **neutral} for name in definitions}
-        either = {"anyOf": [refs["Place"], {"type": "null"}], **neutral}
-        return record(["n"], n=N, place=either, tags=tags, **refs) | neutral | {"$defs": definitions}
-
-    plain, general = (Gbnf(json_schema_to_gbnf(each)) for each in (schema(), schema(allOf=[True])))
-    rng = random.Random(0)
-    for _ in range(30):
-        assert plain.admits(general.walk(rng)) and general.admits(plain.walk(rng))
+    tools = [Tool(name, shared | {"$defs": {"A": kind}}) for name, kind in (("f", S), ("g", N))]
+    grammar = Gbnf(constraint(FORMATS["key_value_tags"], tools, "required").eager_gbnf)
+    admitted = [grammar.admits(f"<tool_call>{name}<key>a</key><value>x</value></tool_call>") for name in "fg"]
+    assert admitted == [True, False]
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_definitions_that_may_recurse_get_the_same_grammar_either_way(seed):
+def test_a_neutral_keyword_changes_nothing_in_definitions_that_may_recurse(seed):
     def schema(**neutral):
         rng = random.Random(seed)
 

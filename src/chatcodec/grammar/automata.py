@@ -1,9 +1,20 @@
-"""Intersection and difference of regular parts of the tree, by subset construction."""
+"""Intersection and difference of regular parts of the tree, which no GBNF can say as such.
+
+The method is the subset construction. The parts become one nondeterministic automaton, and each set of its states that
+some text reaches becomes one state of the result. That state accepts if all the kept parts do, and no dropped one:
+
+    keep [ab]*, drop .*aa.*  ->  s0 ::= "a" s1 | "b" s0 | ""
+                                 s1 ::= "b" s0 | ""
+"""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+
+from chatcodec.base.errors import LimitError
+from chatcodec.schema import Budget
 
 from . import ranges
 from .plans import Edges, TooLarge, explore
@@ -13,8 +24,17 @@ from .tree import NEVER, Chars, Choice, Graph, Intersection, Lexeme, Marker, Nod
 _MOST_WORK = 300_000
 _WORK_PER_NODE = 5
 
-METER: ContextVar[Callable[[int], None]] = ContextVar("meter", default=lambda _: None)
-"""Told of the work done, in the unit of `Limits.schema_nodes`. It raises to stop a request that asks for too much."""
+_BUDGET: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+@contextmanager
+def metered(budget: Budget) -> Iterator[None]:
+    """Count the automata that are built meanwhile against a request's budget."""
+    try:
+        with _BUDGET.set(budget):
+            yield
+    except TooLarge:
+        raise LimitError("a schema lists too many properties or items: it makes too large a grammar") from None
 
 
 def meet(keep: Iterable[Node], drop: Iterable[Node] = ()) -> Node:
@@ -91,11 +111,12 @@ class _Machine:
         self.jumps: list[list[int]] = []
         self.loops_on_all: list[int] = []
         self.work = 0
-        self.meter = METER.get()
+        self.budget = _BUDGET.get()
 
     def spend(self, work: int) -> None:
         self.work += work
-        self.meter(-(-work // _WORK_PER_NODE))
+        if self.budget:
+            self.budget.spend(-(-work // _WORK_PER_NODE))
         if self.work > _MOST_WORK:
             raise TooLarge
 

@@ -12,16 +12,16 @@ from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 from chatcodec.base.records import Tool
 from chatcodec.formats.opening import LONGEST_ANSWER, Opening
 from chatcodec.formats.records import Calls, Format
+from chatcodec.schema import Budget, Document, Walk
 
+from .automata import metered
 from .calls import CallGrammar, frame_of
 from .derivative import after
 from .gbnf import to_gbnf
 from .lark import to_lark
-from .notation import Brackets, Layout
+from .notation import Brackets
 from .pairs import layout_of
 from .reader import read_gbnf
-from .schema.document import Budget, Document
-from .schema.plain import PlainValues
 from .schema.values import Values
 from .tree import NEVER, Grammar, Node, rule
 from .triggers import GrammarTrigger, sampler_triggers, triggers_for
@@ -104,10 +104,8 @@ def json_schema_to_gbnf(schema: dict[str, Any] | bool, *, strict: bool = True, l
 
     A keyword that no grammar can enforce is a RequestError. With `strict=False` it is left out.
     """
-    rules: dict[str, Node] = {}
-    with Budget(limits) as budget:
-        value = Values(Document(schema, "schema", "schema", strict, budget), PlainValues(_ANSWER), rules).whole()
-    return to_gbnf(Grammar(_ANSWER.item(value), rules))
+    builder = _Builder(limits)
+    return to_gbnf(Grammar(builder.json(schema, "schema", "schema", strict), builder.rules))
 
 
 def constrain(
@@ -161,22 +159,18 @@ class _Builder:
     def __init__(self, limits: Limits) -> None:
         self.rules: dict[str, Node] = {}
         self.notes: dict[str, None] = {}
-        self._budget = Budget(limits)
+        self._limits = limits
+        self._budget = Budget(limits.schema_nodes)
 
     def calls(self, format: Format, calls: Calls, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
         pairs = layout_of(calls.pairs, calls.call) if calls.pairs else None
-        top: Layout = pairs or _ARGUMENTS
-        plain = PlainValues(pairs.inner if pairs else top)
+        top, inner = (pairs, pairs.inner) if pairs else (_ARGUMENTS, _ARGUMENTS)
         arguments = {}
         for number, tool in enumerate(tools):
             path = f"tools[{number}].function.parameters"
-            document = Document(
-                tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict, self._budget
-            )
-            with self._budget:
-                node = Values(document, plain, self.rules).arguments(top)
-            arguments[tool.name] = rule("args", node)
-            self.notes |= document.notes
+            walk = self._walk(tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict)
+            with metered(self._budget):
+                arguments[tool.name] = rule("args", Values(walk, inner, self.rules).arguments(top))
         return CallGrammar(frame_of(format), arguments, parallel, format.content.close if calls.in_content else ())
 
     def answer(self, schema: Any, strict: bool, opening: Opening) -> Node:
@@ -184,10 +178,15 @@ class _Builder:
             reason = f"the message to continue must be the start of its JSON, in at most {LONGEST_ANSWER:,} characters"
             raise RequestError(reason, "response_format")
         steps = (_NESTS.get(piece, 0) for piece in _JSON_PIECE.findall(opening.answer))
-        if max(accumulate(steps), default=0) > (most := self._budget.limits.nesting):
+        if max(accumulate(steps), default=0) > (most := self._limits.nesting):
             raise LimitError(f"the message to continue nests more than {most} deep; raise Limits.nesting")
-        document = Document(schema, "response_format.json_schema.schema", "response_format", strict, self._budget)
-        with self._budget:
-            answer = rule("answer", _ANSWER.item(Values(document, PlainValues(_ANSWER), self.rules).whole()))
-        self.notes |= document.notes
-        return answer
+        return rule("answer", self.json(schema, "response_format.json_schema.schema", "response_format", strict))
+
+    def json(self, schema: Any, path: str, owner: str, strict: bool) -> Node:
+        with metered(self._budget):
+            return _ANSWER.item(Values(self._walk(schema, path, owner, strict), _ANSWER, self.rules).whole())
+
+    def _walk(self, schema: Any, path: str, owner: str, strict: bool) -> Walk:
+        walk = Walk(Document(schema, path, self._limits), self._budget, owner, strict)
+        walk.notes = self.notes
+        return walk

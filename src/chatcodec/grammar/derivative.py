@@ -1,4 +1,7 @@
-"""What is left of a grammar once some text has been written."""
+"""What is left of a grammar once some text has been written.
+
+This is Brzozowski's derivative, taken a character at a time: `"ab" | "ac"* | "d"` after `a` is `"b" | "c" "ac"*`.
+"""
 
 from collections.abc import Iterator, Mapping
 

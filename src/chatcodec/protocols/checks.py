@@ -1,7 +1,6 @@
 """Holds output to what the request demanded, since an engine that cannot load a grammar may go on without it."""
 
 import re
-from contextlib import suppress
 from typing import Any, NoReturn
 
 import jsonschema_rs
@@ -9,16 +8,24 @@ import msgspec
 
 from chatcodec.base.errors import RequestError
 from chatcodec.engines import ApiError
-from chatcodec.grammar.schema.keywords import Sub, kinds_of
 from chatcodec.params import ChatParams
+from chatcodec.schema import KEYWORDS, children
+from chatcodec.schema.keywords import read_keywords
 
 # Many schemas use an older draft's keywords and do not say so.
 _DRAFTS = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)
-_NOTES = ("title", "description", "default", "examples", "$comment")
-_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
-_DATA = ("const", "enum", "dependentRequired")
+_DEFINITIONS = ("$defs", "definitions")
+_WITH_SUBSCHEMAS = {*KEYWORDS, *_DEFINITIONS} - {"type", "enum", "const", "required", "dependentRequired"}
 _REGEX_PIECE = re.compile(r"\\[dDsSwW]-|\\.|\(\?P<", re.DOTALL)
 _RESPELLED = {r"\A": "^", r"\Z": "$", "(?P<": "(?<"}
+_WRITTEN: dict[str, Any] = {
+    "type": lambda kinds: sorted("number" if kind == "fraction" else kind for kind in kinds),
+    "const": lambda values: values[0],
+    "required": lambda names: sorted(set(names)),
+    "dependentRequired": lambda needs: {name: schema["required"] for name, schema in needs.items()},
+    "pattern": lambda pattern: _standard_regex(pattern),
+    "patternProperties": lambda schemas: {_standard_regex(pattern): each for pattern, each in schemas.items()},
+}
 
 
 class Checks:
@@ -57,7 +64,7 @@ class Checks:
 
 
 def _validator(schema: Any, path: str) -> Any:
-    schema, faults = _standard(schema, path), []
+    schema, faults = _standard(msgspec.to_builtins(schema), path), []
     for draft in _DRAFTS:
         try:
             return draft(schema, retriever=_fetch_nothing, validate_formats=False)
@@ -67,30 +74,16 @@ def _validator(schema: Any, path: str) -> Any:
 
 
 def _standard(schema: Any, path: str) -> Any:
-    """The schema without the slips that a grammar or the parser forgives, such as Python's type names and regexes."""
-    if isinstance(schema, list):
-        return [_standard(each, path) for each in schema]
+    """The schema as we read it, in the spelling that the validator takes."""
     if not isinstance(schema, dict):
         return schema
-    standard: dict[str, Any] = {}
-    for key, value in schema.items():
-        if key in _NOTES or (value is None and key != "const") or (key == "required" and isinstance(value, bool)):
-            continue
-        if key == "type":
-            with suppress(RequestError, AttributeError, TypeError):  # What is no type is for the validator to judge.
-                value = ["number" if kind == "fraction" else kind for kind in sorted(kinds_of(Sub(schema, path)))]
-                value += ["null"] * (schema.get("nullable") is True and "null" not in value)
-        elif key == "pattern" and isinstance(value, str):
-            value = _standard_regex(value)
-        elif key == "required" and isinstance(value, list):
-            value = list({repr(name): name for name in value}.values())
-        elif key in _MAPS and isinstance(value, dict):
-            spell = _standard_regex if key == "patternProperties" else str
-            value = {spell(name): _standard(each, path) for name, each in value.items()}
-        elif key not in _DATA:
-            value = _standard(value, path)
-        standard[key] = value
-    return standard
+    found = read_keywords(schema, path) | {
+        key: schema[key] for key in ("$id", "$anchor", *_DEFINITIONS) if key in schema
+    }
+    found |= {key: respell(found[key]) for key, respell in _WRITTEN.items() if key in found}
+    for holder, key in list(children(found, _WITH_SUBSCHEMAS)):
+        holder[key] = _standard(holder[key], path)
+    return found
 
 
 def _standard_regex(pattern: str) -> str:

@@ -7,35 +7,26 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from chatcodec.base.errors import LimitError
+from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.limits import Limits
 from chatcodec.base.records import Json
 from chatcodec.jinja.tojson import to_json
 from chatcodec.request.dialect import Notes
 from chatcodec.request.typed import plain
-from chatcodec.schema.pointers import pointed_at
+from chatcodec.schema import Document, children, kinds_named
 
 _DEFINITIONS = ("$defs", "definitions")
 _UNIONS = ("anyOf", "oneOf", "allOf")
-
-
-def _children(schema: Json) -> Iterator[tuple[Any, Any]]:
-    """Each subschema's container and key."""
-    for keyword, value in schema.items():
-        if keyword in ("properties", *_DEFINITIONS) and isinstance(value, dict):
-            yield from ((value, name) for name in value)
-        elif keyword in (*_UNIONS, "prefixItems") and isinstance(value, list):
-            yield from ((value, place) for place in range(len(value)))
-        elif keyword == "items" or (keyword == "additionalProperties" and isinstance(value, dict)):
-            yield schema, keyword
+_SHOWN = ("properties", "items", "prefixItems", "additionalProperties", *_DEFINITIONS, *_UNIONS)
+"""The keywords whose subschemas a template may walk."""
 
 
 def _subschemas(function: Json) -> Iterator[Json]:
     """The schemas below `parameters`. What the caller puts into one is visited too."""
     stack = [function.get("parameters", {})]
     while stack:
-        for holder, key in list(_children(stack.pop())):
-            if isinstance(holder[key], bool):
+        for holder, key in list(children(schema := stack.pop(), _SHOWN)):
+            if isinstance(holder[key], bool) and (holder is not schema or key == "items"):
                 holder[key] = {}
             if isinstance(holder[key], dict):
                 yield holder[key]
@@ -50,23 +41,30 @@ def _drop_nulls(function: Json, _limits: Limits) -> None:
 
 def _inline_references(function: Json, limits: Limits) -> None:
     root, budget = function.get("parameters", {}), limits.schema_nodes // 10
-    original = plain(root)
+    document = Document(plain(root), "", limits)
     stack: list[tuple[Json, tuple[str, ...]]] = [(root, ("#",))]
     for keyword in _DEFINITIONS:
         root.pop(keyword, None)
     while stack:
         schema, within = stack.pop()
         while isinstance(reference := schema.pop("$ref", None), str):
-            target = pointed_at(original, reference)
+            try:
+                target, _ = document.resolve(reference, "") or (None, "")
+            except RequestError:  # The grammar reports it, with its path.
+                target = None
             if reference in within or not isinstance(target, dict):  # A cycle is shown once, and then by name.
                 target = {"type": "object", "description": f"A {reference.rpartition('/')[2].strip('#') or 'repeat'}."}
             schema.update({key: plain(v) for key, v in target.items() if key not in (*schema, *_DEFINITIONS)})
             within += (reference,)
-        children = [holder[key] for holder, key in _children(schema) if isinstance(holder[key], dict)]
-        stack += ((child, within) for child in children)
-        budget -= len(children)
+        inner = [holder[key] for holder, key in children(schema, _SHOWN) if isinstance(holder[key], dict)]
+        stack += ((child, within) for child in inner)
+        budget -= len(inner)
         if budget < 0 or len(within) > limits.nesting:
             raise LimitError(f"the $refs of the tool {function['name']!r} expand past Limits.schema_nodes or .nesting")
+
+
+def _is(schema: Json, kind: str) -> bool:
+    return kinds_named(schema.get("type")) == {kind}
 
 
 def _describe(schema: Json, words: str) -> None:
@@ -76,7 +74,7 @@ def _describe(schema: Json, words: str) -> None:
 def _single_types(function: Json, _limits: Limits) -> None:
     for schema in _subschemas(function):
         if isinstance(types := schema.get("type"), list):
-            first, *others = sorted(map(str, types or ["string"]), key="null".__eq__)
+            first, *others = sorted(map(str, types or ["string"]), key=lambda name: kinds_named(name) == {"null"})
             schema["type"] = first
             if others:
                 _describe(schema, f"(or {' or '.join(others)})")
@@ -87,7 +85,7 @@ def _first_alternatives(function: Json, _limits: Limits) -> None:
         for keyword in _UNIONS:
             members = schema.get(keyword)
             if isinstance(members, list) and members and all(isinstance(member, dict) for member in members):
-                first, *others = sorted(schema.pop(keyword), key=lambda member: member.get("type") == "null")
+                first, *others = sorted(schema.pop(keyword), key=lambda member: _is(member, "null"))
                 schema.update({key: value for key, value in first.items() if key not in schema})
                 for other in others:
                     shown = other["type"] if list(other) == ["type"] else to_json(other)
@@ -132,15 +130,15 @@ def _add_types(function: Json, _limits: Limits) -> None:
 
 def _add_members(function: Json, _limits: Limits) -> None:
     for schema in _subschemas(function):
-        if schema.get("type") == "array":
+        if _is(schema, "array"):
             schema.setdefault("items", {"type": "any"})
-        elif schema.get("type") == "object":
+        elif _is(schema, "object"):
             schema.setdefault("properties", {})
 
 
 def _add_value_types(function: Json, _limits: Limits) -> None:
     for schema in _subschemas(function):
-        if schema.get("type") == "object" and not isinstance(schema.get("additionalProperties"), dict):
+        if _is(schema, "object") and not isinstance(schema.get("additionalProperties"), dict):
             schema["additionalProperties"] = {"type": "any"}
 
 

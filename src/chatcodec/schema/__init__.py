@@ -1,1 +1,27 @@
-"""The one reading of a JSON Schema."""
+"""The one reading of a JSON Schema, which the grammar, the parser, the request adapter and validation all use.
+
+`keywords` says what one subschema's keywords mean, slips included. `document` follows references. `expansion` takes the
+combinators apart into `Clause`s. `work` counts what all that costs.
+"""
+
+from .clause import Clause
+from .document import Document, Subschema
+from .expansion import Expander
+from .keywords import JSON_TYPES, KEYWORDS, KINDS, NUMBERS, children, kinds_named, type_of
+from .work import Budget, Walk
+
+__all__ = [
+    "JSON_TYPES",
+    "KEYWORDS",
+    "KINDS",
+    "NUMBERS",
+    "Budget",
+    "Clause",
+    "Document",
+    "Expander",
+    "Subschema",
+    "Walk",
+    "children",
+    "kinds_named",
+    "type_of",
+]

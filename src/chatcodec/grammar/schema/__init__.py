@@ -1,1 +1,1 @@
-"""JSON Schema as a grammar: `expansion` takes a schema apart into shapes, and `values` builds what each admits."""
+"""The one converter from JSON Schema to grammar. `values` drives it, and there is a module for each type of value."""

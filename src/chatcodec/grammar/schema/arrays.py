@@ -1,16 +1,15 @@
-"""The arrays that a shape admits."""
+"""The arrays that a clause admits."""
 
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from chatcodec.schema import Clause, Subschema
+
 from ..notation import NOTHING, Value
 from ..plans import MOST_TRACKED, Edges, explore, graph
 from ..tree import EMPTY, NEVER, Node, optional, repeat, rule, seq
-from .document import TOO_LARGE
-from .keywords import Sub
 from .objects import arranged
-from .shape import Shape
 
 if TYPE_CHECKING:
     from .values import Values
@@ -18,39 +17,26 @@ if TYPE_CHECKING:
 _MOST_COUNTED = 2000
 
 
-def array(values: Values, shape: Shape) -> Node:
-    layout, said = values.layout, shape.said
-    least, most = shape.count("Items")
-    positions = _positions(shape)
+def array(values: Values, clause: Clause) -> Node:
+    layout, said = values.layout, clause.said
+    least, most = clause.count("Items")
+    positions = clause.positions()
     for sub in said.get("unevaluatedItems", ()):
-        values.document.cannot_enforce(sub, "unevaluatedItems", "use `items` in its place")
-    if "uniqueItems" in said and any(shape.each("uniqueItems")) and (most is None or most > 1):
+        values.walk.cannot_enforce(sub, "unevaluatedItems", "use `items` in its place")
+    if "uniqueItems" in said and any(clause.each("uniqueItems")) and (most is None or most > 1):
         choices = _constants(values, positions[0]) if len(positions) == 1 and "contains" not in said else None
         if choices is not None and len(choices) * max(least, min(most or 0, len(choices)), 1) <= _MOST_COUNTED:
             listed = [("", False, node) for node in map(layout.item, choices) if node is not NEVER]
             most = None if most is None or most >= len(listed) else most
             return layout.array(arranged(listed, NEVER, layout.separator, least, most, len(listed) <= MOST_TRACKED))
-        values.document.cannot_enforce(said["uniqueItems"][0], "uniqueItems", "its items are not a short `enum`")
-    if "contains" in said and (node := _containing(values, shape, positions)) is not None:
+        values.walk.cannot_enforce(said["uniqueItems"][0], "uniqueItems", "its items are not a short `enum`")
+    if "contains" in said and (node := _containing(values, clause, positions)) is not None:
         return layout.array(node)
     *first, other = [rule("item", layout.item(values.value(subs))) for subs in positions]
-    return layout.array(in_sequence(first, other, layout.separator, least, most))
+    return layout.array(_in_sequence(first, other, layout.separator, least, most))
 
 
-def _positions(shape: Shape) -> list[list[Sub]]:
-    """The subschemas for each of the first items, and last for all the others."""
-    parts: list[tuple[list[Sub], Sub | None]] = []
-    owners = {id(sub): sub for keyword in ("prefixItems", "items") for sub in shape.said.get(keyword, ())}
-    for sub in owners.values():
-        is_older = isinstance(sub.schema.get("items"), list | tuple)
-        head, tail = ("items", "additionalItems") if is_older else ("prefixItems", "items")
-        first = [sub.inside(item, f".{head}[{n}]") for n, item in enumerate(sub.schema.get(head) or ())]
-        parts.append((first, None if sub.schema.get(tail) is None else sub.inside(sub.schema[tail], f".{tail}")))
-    size = max([len(first) for first, _ in parts], default=0)
-    return [[one for first, other in parts if (one := first[n] if n < len(first) else other)] for n in range(size + 1)]
-
-
-def in_sequence(first: list[Node], other: Node, separator: Node, least: int, most: int | None) -> Node:
+def _in_sequence(first: list[Node], other: Node, separator: Node, least: int, most: int | None) -> Node:
     if most == 0:
         return NEVER if least else EMPTY
     head = first[:most] or [other]
@@ -67,36 +53,36 @@ def in_sequence(first: list[Node], other: Node, separator: Node, least: int, mos
     return graph(explore(0, step), labels)
 
 
-def _constants(values: Values, subs: list[Sub]) -> list[Value] | None:
+def _constants(values: Values, subs: list[Subschema]) -> list[Value] | None:
     """Each value that the subschemas admit, if they list them."""
     found: dict[object, Value] = {}
-    for shape in values.expander.shapes(subs):
-        constants = shape.constants
-        if constants is None and shape.kinds <= {"boolean", "null"}:
+    for clause in values.expander.clauses(subs):
+        constants = clause.constants
+        if constants is None and clause.kinds <= {"boolean", "null"}:
             constants = {("boolean", True): True, ("boolean", False): False, ("null", None): None}
         if constants is None:
             return None
         for key, constant in constants.items():
-            if (value := values.of_shape(replace(shape, constants={key: constant}))) != NOTHING:
+            if (value := values.of_clause(replace(clause, constants={key: constant}))) != NOTHING:
                 found[key] = value
     return list(found.values())
 
 
-def _containing(values: Values, shape: Shape, positions: list[list[Sub]]) -> Node | None:
+def _containing(values: Values, clause: Clause, positions: list[list[Subschema]]) -> Node | None:
     """Counts the items, and those among them that fit `contains`. None, with a note, if there is too much to count."""
-    layout, document = values.layout, values.document
-    owner, *others = shape.said["contains"]
+    layout, walk = values.layout, values.walk
+    owner, *others = clause.said["contains"]
     for other in others:
-        document.cannot_enforce(other, "contains", "the array has another already")
-    least, most = shape.count("Items")
-    fewest, at_most = (owner.schema.get(keyword) for keyword in ("minContains", "maxContains"))
-    fewest = 1 if fewest is None else fewest
+        walk.cannot_enforce(other, "contains", "the array has another already")
+    least, most = clause.count("Items")
+    fewest, at_most = owner.keywords.get("minContains", 1), owner.keywords.get("maxContains")
     last, enough = max(least, most or 0, len(positions)), max(fewest, at_most or 0)
     if last * (enough + 1) > _MOST_COUNTED:
-        document.cannot_enforce(owner, "contains", TOO_LARGE)
+        walk.cannot_enforce(owner, "contains")
         return None
-    wanted = owner.inside(owner.schema["contains"], ".contains")
-    unwanted = [] if at_most is None else [owner.inside(values.expander.negator.opposite(wanted.schema), ".contains")]
+    wanted = owner.under("contains")
+    opposite = values.expander.negator.opposite(owner.keywords["contains"])
+    unwanted = [] if at_most is None else [owner.inside(opposite, ".contains")]
     items = [layout.item(values.value([*subs, *more])) for subs in positions for more in (unwanted, [wanted])]
     labels = (layout.separator, *(rule("item", item) for item in items))
 

@@ -5,14 +5,13 @@ from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache, reduce
 
+from chatcodec.schema import NUMBERS, Clause, Walk
+
 from ..automata import meet
 from ..plans import Edges, TooLarge, explore, graph
 from ..tree import EMPTY, NEVER, Node, Text, choice, common, either, literal, one_of, optional, repeat, rule, seq, span
-from .document import TOO_LARGE, Document
-from .keywords import NUMBERS
-from .shape import Shape
 
-Bound = tuple[Fraction, bool]
+type Bound = tuple[Fraction, bool]
 """A limit, and whether it is itself left out."""
 
 _LARGEST = 10**20 - 1
@@ -29,16 +28,17 @@ _EXPONENT = seq(one_of("eE"), optional(one_of("+-")), repeat(_DIGIT, 1, 2))
 NUMBER = common("number", seq(INTEGER, optional(seq(_POINT, repeat(_DIGIT, 1, 20))), optional(_EXPONENT)))
 
 
-def numbers(shape: Shape, document: Document) -> tuple[Node, Node]:
-    """All the numbers that the shape admits, and the integers among them."""
-    whole, fractional = "integer" in shape.kinds, "fraction" in shape.kinds
-    low = max(_bounds(shape, "minimum", "exclusiveMinimum"), default=None)
-    high = min(_bounds(shape, "maximum", "exclusiveMaximum"), key=lambda bound: (bound[0], not bound[1]), default=None)
-    steps = [_exact(step) for step in shape.each("multipleOf")]
-    listed = (number for sub in shape.denied.get("enum", ()) for number in sub.schema["enum"])
-    holes = sorted({_exact(n) for n in listed if type(n) in (int, float) and _is_within(_exact(n), low, high)})
-    if shape.constants is not None:
-        values = {_exact(value): value for kind, value in shape.constants if kind in shape.kinds & NUMBERS}
+def numbers(clause: Clause, walk: Walk) -> tuple[Node, Node]:
+    """All the numbers that the clause admits, and the integers among them."""
+    whole, fractional = "integer" in clause.kinds, "fraction" in clause.kinds
+    low = max(_bounds(clause, "minimum", "exclusiveMinimum"), default=None)
+    high = min(_bounds(clause, "maximum", "exclusiveMaximum"), key=lambda bound: (bound[0], not bound[1]), default=None)
+    steps = [_exact(step) for step in clause.each("multipleOf")]
+    holes = sorted(
+        {_exact(n) for n in clause.refused() if type(n) in (int, float) and _is_within(_exact(n), low, high)}
+    )
+    if clause.constants is not None:
+        values = {_exact(value): value for kind, value in clause.constants if kind in clause.kinds & NUMBERS}
         kept = [n for n in values if _is_within(n, low, high) and n not in holes and not any(n % s for s in steps)]
         integral = [Text(str(n)) for n in kept if not n % 1]
         return choice([*integral, *(Text(repr(values[n])) for n in kept if type(values[n]) is float)]), choice(integral)
@@ -49,24 +49,21 @@ def numbers(shape: Shape, document: Document) -> tuple[Node, Node]:
     # A range is spelled digit by digit. A far bound is cut short, unless the whole range is that far out.
     nearest = max(low[0] if low else 0, -high[0] if high else 0, 0)
     bits = int(nearest).bit_length() + sum(bound[0].denominator.bit_length() for bound in (low, high) if bound)
-    document.budget.spend(20 * (len(stretches) + bits**2 // 1000), document.root.path)
+    walk.spend(20 * (len(stretches) + bits**2 // 1000))
     if steps:
         step = reduce(_common_multiple, steps if fractional else [*steps, Fraction(1)])
         with suppress(TooLarge):
             if whole:
-                document.budget.spend(min(step.numerator, _MOST_MULTIPLES) * len(stretches), document.root.path)
+                walk.spend(min(step.numerator, _MOST_MULTIPLES) * len(stretches))
                 node = choice(_multiples(step, *stretch) for stretch in stretches)
                 return node, node if step.denominator == 1 else NEVER
-        document.cannot_enforce(shape.said["multipleOf"][0], "multipleOf", TOO_LARGE)
+        walk.cannot_enforce(clause.said["multipleOf"][0], "multipleOf")
     integers = choice(_between(*stretch, whole, False) for stretch in stretches)
     return choice(_between(*stretch, whole, True) for stretch in stretches) if fractional else integers, integers
 
 
-def _bounds(shape: Shape, inclusive: str, exclusive: str) -> list[Bound]:
-    """In draft 4, the exclusive keyword is a flag on the inclusive one."""
-    flagged = [(sub.schema[inclusive], sub.schema.get(exclusive) is True) for sub in shape.said.get(inclusive, ())]
-    numeric = [(limit, True) for limit in shape.each(exclusive) if not isinstance(limit, bool)]
-    return [(_exact(limit), is_open) for limit, is_open in flagged + numeric]
+def _bounds(clause: Clause, inclusive: str, exclusive: str) -> list[Bound]:
+    return [(_exact(limit), word == exclusive) for word in (inclusive, exclusive) for limit in clause.each(word)]
 
 
 def _is_within(number: Fraction, low: Bound | None, high: Bound | None) -> bool:

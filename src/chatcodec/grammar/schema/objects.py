@@ -1,15 +1,14 @@
-"""The objects that a shape admits."""
+"""The objects that a clause admits."""
 
 from itertools import product
 from typing import TYPE_CHECKING
+
+from chatcodec.schema import Clause, Subschema
 
 from ..automata import admits
 from ..notation import NOTHING, Layout, Value
 from ..plans import MOST_REQUIRED, MOST_TRACKED, TooLarge, graph, in_any_order, in_order
 from ..tree import NEVER, Node, choice, literal
-from .document import TOO_LARGE
-from .keywords import Sub
-from .shape import Shape
 from .strings import matching, narrowed
 
 if TYPE_CHECKING:
@@ -19,25 +18,22 @@ _MOST_PATTERNS = 4
 _MOST_COUNTED = 200
 _STRING = {"type": "string"}
 
-Pattern = tuple[Sub, Sub, Node, Node]
-"""One of `patternProperties`: its owner, its schema, the keys that surely match, and those that may."""
-Member = tuple[str, bool, Node]
+type Pattern = tuple[tuple[Subschema, str], Node, Node]
+"""One of `patternProperties`, the keys that surely match it, and those that may."""
+type Member = tuple[str, bool, Node]
 """A key, whether it is required, and the member as it is written."""
 
 
-def members(values: Values, shape: Shape, layout: Layout) -> Node:
-    said, document = shape.said, values.document
-    required = set(shape.required())
-    for sub in said.get("required", ()):
-        if sub.schema["required"] is True:
-            document.cannot_enforce(sub, "required", "it must be a list of names")
-    patterns = _patterns(values, shape) if "patternProperties" in said else []
-    keys = _keys(values, shape) if "propertyNames" in said else None
-    names = shape.names()
-    document.budget.spend(len(names), document.root.path)
+def members(values: Values, clause: Clause, layout: Layout) -> Node:
+    said, walk = clause.said, values.walk
+    required = set(clause.required())
+    patterns = _patterns(values, clause) if "patternProperties" in said else []
+    keys = _keys(values, clause) if "propertyNames" in said else None
+    names = clause.names()
+    walk.spend(len(names))
     listed: list[Member] = []
     for name in names:
-        subs = _applying(shape, name, [p for p in patterns if _may_match(p[3], name)] if patterns else patterns)
+        subs = clause.member(name, [pattern for pattern, _, maybe in patterns if _may_match(maybe, name)])
         is_allowed = keys is None or _may_match(keys, name)
         node = layout.member(name, values.value(subs) if is_allowed else NOTHING)
         if node is not NEVER:
@@ -45,13 +41,13 @@ def members(values: Values, shape: Shape, layout: Layout) -> Node:
         elif name in required:
             values.impossible = values.impossible or (subs[0].path if subs else "")
             return NEVER
-    extra = NEVER if shape.is_closed() else _extra(values, shape, layout, patterns, keys)
-    least, most = shape.count("Properties")
+    extra = NEVER if clause.is_closed() else _extra(values, clause, layout, patterns, keys)
+    least, most = clause.count("Properties")
     if extra is NEVER and most is not None and most >= len(listed):
         most = None
     if max(least, most or 0) * (len(listed) + 1) > _MOST_COUNTED * 20 or max(least, most or 0) > _MOST_COUNTED:
         for keyword in {"minProperties", "maxProperties"} & said.keys():
-            document.cannot_enforce(said[keyword][0], keyword, TOO_LARGE)
+            walk.cannot_enforce(said[keyword][0], keyword)
         least, most = 0, None
     return layout.object(arranged(listed, extra, layout.separator, least, most, layout.any_order))
 
@@ -75,36 +71,18 @@ def arranged(listed: list[Member], extra: Node, separator: Node, least: int, mos
     return choice(plan(order, others, True) for order in ([needed] if by_key == needed else [needed, by_key]))
 
 
-def _applying(shape: Shape, name: str | None, patterns: list[Pattern]) -> list[Sub]:
-    """The subschemas for the member with this key, or with one that is not listed, given the patterns that match it."""
-    said = shape.said
-    owners = [sub for sub in said.get("properties", ()) if name in sub.schema["properties"]]
-    subs = [sub.inside(sub.schema["properties"][name], f".properties.{name}") for sub in owners]
-    for owner, sub, _, _ in patterns:
-        owners.append(owner)
-        subs.append(sub)
-    for keyword in ("additionalProperties", "unevaluatedProperties"):
-        for sub in said.get(keyword, ()):
-            # `unevaluatedProperties` also sees the subschemas below it. From the outermost, that is all of them.
-            sees_below = keyword == "unevaluatedProperties" and sub.schema is shape.outermost
-            if not any(owner is sub or (sees_below and owner.lists) for owner in owners):
-                subs.append(sub.inside(sub.schema[keyword], f".{keyword}"))
-    return subs
-
-
-def _patterns(values: Values, shape: Shape) -> list[Pattern]:
+def _patterns(values: Values, clause: Clause) -> list[Pattern]:
     found = []
-    for owner in shape.said["patternProperties"]:
-        for pattern, schema in owner.schema["patternProperties"].items():
-            surely, maybe = (matching(pattern, values.document, owner, "patternProperties", w) for w in (False, True))
-            if surely is not None and maybe is not None:
-                found.append((owner, owner.inside(schema, f".patternProperties.{pattern}"), surely, maybe))
+    for owner, pattern in clause.patterns():
+        surely, maybe = (matching(pattern, values.walk, owner, "patternProperties", wide) for wide in (False, True))
+        if surely is not None and maybe is not None:
+            found.append(((owner, pattern), surely, maybe))
     return found
 
 
-def _keys(values: Values, shape: Shape) -> Node:
-    subs = [sub.inside(sub.schema["propertyNames"], ".propertyNames") for sub in shape.said["propertyNames"]]
-    return values.value([*subs, Sub(_STRING, subs[0].path)]).strings
+def _keys(values: Values, clause: Clause) -> Node:
+    subs = [sub.under("propertyNames") for sub in clause.said["propertyNames"]]
+    return values.value([*subs, subs[0].beside(_STRING, "")]).strings
 
 
 def _may_match(keys: Node, name: str) -> bool:
@@ -114,26 +92,26 @@ def _may_match(keys: Node, name: str) -> bool:
         return True
 
 
-def _extra(values: Values, shape: Shape, layout: Layout, patterns: list[Pattern], keys: Node | None) -> Node:
+def _extra(values: Values, clause: Clause, layout: Layout, patterns: list[Pattern], keys: Node | None) -> Node:
     """A member that is not listed. Its key matches some set of the patterns, and that set decides its value."""
-    document = values.document
-    owner = next((subs[0] for subs in shape.said.values()), document.root)
+    walk = values.walk
+    owner = next((subs[0] for subs in clause.said.values()), walk.document.root())
     if layout.free_keys is NEVER:
-        document.note(owner, "this template's syntax lets a grammar write only the properties that are listed")
+        walk.note(owner, "this template's syntax lets a grammar write only the properties that are listed")
         return NEVER
     size = len(patterns)
     if size <= _MOST_PATTERNS:
         matches = list(product((False, True), repeat=size))
     else:
         matches = [tuple(n == one for n in range(size)) for one in range(size + 1)]
-    taken = choice(map(literal, shape.names()))
+    taken = choice(map(literal, clause.names()))
     found: list[tuple[Node, Value]] = []
     for match in matches:
         hit = [pattern for pattern, is_hit in zip(patterns, match, strict=True) if is_hit]
-        missed = [pattern[3] for pattern, is_hit in zip(patterns, match, strict=True) if not is_hit]
-        value = values.value(_applying(shape, None, hit))
+        missed = [pattern[2] for pattern, is_hit in zip(patterns, match, strict=True) if not is_hit]
+        value = values.value(clause.member(None, [pattern[0] for pattern in hit]))
         if value != NOTHING:
-            keep = [pattern[2] for pattern in hit] + ([] if keys is None else [keys])
+            keep = [pattern[1] for pattern in hit] + ([] if keys is None else [keys])
             keyword = "patternProperties" if patterns else "propertyNames" if keys else "additionalProperties"
-            found.append((narrowed(layout.free_keys, keep, [taken, *missed], document, owner, keyword), value))
+            found.append((narrowed(layout.free_keys, keep, [taken, *missed], walk, owner, keyword), value))
     return choice(layout.extra(language, value) for language, value in found if language is not NEVER)

@@ -1,13 +1,12 @@
-"""The texts that a shape admits as a string, before any quoting."""
+"""The texts that a clause admits as a string, before any quoting."""
+
+from chatcodec.schema import Clause, Subschema, Walk
 
 from ..analysis import lengths
 from ..automata import admits, meet
 from ..plans import TooLarge
 from ..regex import UnsupportedPattern, from_pattern
 from ..tree import ANY, ANYTHING, NEVER, Chars, Node, Repeat, choice, literal, repeat
-from .document import TOO_LARGE, Document
-from .keywords import Sub
-from .shape import Shape
 
 _LEAP_YEAR = r"(?:\d\d(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)"
 _YEAR = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
@@ -60,27 +59,27 @@ FORMATS = {
 }
 
 
-def strings(shape: Shape, document: Document) -> Node:
-    least, most = shape.count("Length")
-    keep, drop = _languages(shape.said, document, wide=False), _languages(shape.denied, document, wide=True)
-    refused = {text for sub in shape.denied.get("enum", ()) for text in sub.schema["enum"] if isinstance(text, str)}
-    if shape.constants is not None:
-        texts = [text for kind, text in shape.constants if kind == "string" and text not in refused]
+def strings(clause: Clause, walk: Walk) -> Node:
+    least, most = clause.count("Length")
+    keep, drop = _languages(clause.said, walk, wide=False), _languages(clause.denied, walk, wide=True)
+    refused = {text for text in clause.refused() if isinstance(text, str)}
+    if clause.constants is not None:
+        texts = [text for kind, text in clause.constants if kind == "string" and text not in refused]
         texts = [text for text in texts if len(text) >= least and (most is None or len(text) <= most)]
         for wanted, languages in ((True, keep), (False, drop)):
             for sub, keyword, language in languages:
                 try:
                     texts = [text for text in texts if admits(language, text) == wanted]
                 except TooLarge:
-                    document.cannot_enforce(sub, keyword, TOO_LARGE)
+                    walk.cannot_enforce(sub, keyword)
         return choice(map(literal, texts))
     if refused:
-        drop.append((shape.denied["enum"][0], "not", choice(map(literal, sorted(refused)))))
+        drop.append((clause.denied["enum"][0], "not", choice(map(literal, sorted(refused)))))
     node = keep.pop(0)[2] if keep else ANYTHING
     for sub, keyword, language in keep:
-        node = narrowed(node, [language], [], document, sub, keyword)
+        node = narrowed(node, [language], [], walk, sub, keyword)
     for sub, keyword, language in drop:
-        node = narrowed(node, [], [language], document, sub, keyword)
+        node = narrowed(node, [], [language], walk, sub, keyword)
     if (not least and most is None) or node is NEVER:
         return node
     if isinstance(node, Repeat) and isinstance(node.item, Chars):
@@ -89,43 +88,43 @@ def strings(shape: Shape, document: Document) -> Node:
         )
     shortest, longest = lengths(node)
     if least > shortest:
-        node = narrowed(node, [repeat(ANY, least)], [], document, shape.said["minLength"][0], "minLength")
+        node = narrowed(node, [repeat(ANY, least)], [], walk, clause.said["minLength"][0], "minLength")
     if most is not None and most < longest:
-        node = narrowed(node, [repeat(ANY, 0, most)], [], document, shape.said["maxLength"][0], "maxLength")
+        node = narrowed(node, [repeat(ANY, 0, most)], [], walk, clause.said["maxLength"][0], "maxLength")
     return node
 
 
-def narrowed(node: Node, keep: list[Node], drop: list[Node], document: Document, sub: Sub, keyword: str) -> Node:
+def narrowed(node: Node, keep: list[Node], drop: list[Node], walk: Walk, sub: Subschema, keyword: str) -> Node:
     """The node, cut down as a keyword asks; or as it is, with a note."""
     try:
         return meet([node, *keep], drop)
     except TooLarge:
-        document.cannot_enforce(sub, keyword, TOO_LARGE)
+        walk.cannot_enforce(sub, keyword)
         return node
 
 
-def matching(pattern: str, document: Document, sub: Sub, keyword: str, wide: bool = False) -> Node | None:
+def matching(pattern: str, walk: Walk, sub: Subschema, keyword: str, wide: bool = False) -> Node | None:
     """The texts that a pattern finds a match in; or None, with a note."""
-    document.budget.spend(len(pattern) // 4, sub.path)
+    walk.spend(len(pattern) // 4)
     try:
         return from_pattern(pattern, wide)
     except (UnsupportedPattern, TooLarge) as error:
-        document.cannot_enforce(sub, keyword, str(error) or TOO_LARGE)
+        walk.cannot_enforce(sub, keyword, *error.args)
         return None
 
 
-def _languages(said: dict[str, tuple[Sub, ...]], document: Document, wide: bool) -> list[tuple[Sub, str, Node]]:
-    found: list[tuple[Sub, str, Node]] = []
+def _languages(said: dict[str, tuple[Subschema, ...]], walk: Walk, wide: bool) -> list[tuple[Subschema, str, Node]]:
+    found: list[tuple[Subschema, str, Node]] = []
     for keyword in ("pattern", "format"):
         for sub in said.get(keyword, ()):
-            value = sub.schema[keyword]
+            value = sub.keywords[keyword]
             if keyword == "format" and value in _ANY_TEXT:
                 found += [(sub, keyword, ANYTHING)] if wide else []
                 continue
             if keyword == "format" and value not in FORMATS:
-                document.cannot_enforce(sub, keyword, f"{value[:40]!r} is not a known format")
+                walk.cannot_enforce(sub, keyword, f"{value[:40]!r} is not a known format")
                 continue
             pattern = value if keyword == "pattern" else f"^(?:{FORMATS[value]})$"
-            if (node := matching(pattern, document, sub, keyword, wide)) is not None:
+            if (node := matching(pattern, walk, sub, keyword, wide)) is not None:
                 found.append((sub, keyword, node))
     return found

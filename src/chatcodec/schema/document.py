@@ -1,0 +1,113 @@
+"""A schema as a whole: its subschemas, each read once, and where its `$ref`s lead."""
+
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.limits import Limits
+from chatcodec.base.records import Json
+
+from .keywords import read_keywords
+
+
+class Subschema(Struct, gc=False):
+    """A subschema, and how it was reached. Two are the same one if their `keywords` are the same object."""
+
+    document: Document
+    keywords: Json
+    """In the standard form that `read_keywords` gives."""
+    path: str
+    depth: int
+    via: tuple[int, ...]
+    """The schema of the member or item, and the targets of the `$ref`s followed from there."""
+    lists: bool
+    """False for a condition or a negation: the properties that it names do not close the object."""
+
+    def beside(self, schema: Any, step: str, *, lists: bool = True) -> Subschema:
+        """A subschema about the same value."""
+        return self.document.read(schema, self.path + step, self.depth + 1, self.via, self.lists and lists)
+
+    def inside(self, schema: Any, step: str) -> Subschema:
+        """A subschema about a member or item."""
+        return self.document.read(schema, self.path + step, self.depth + 1, (id(schema),))
+
+    def under(self, keyword: str) -> Subschema:
+        """The subschema about members or items that a keyword such as `contains` holds."""
+        return self.inside(self.keywords[keyword], f".{keyword}")
+
+    def property(self, name: str) -> Subschema:
+        return self.inside(self.keywords.get("properties", {}).get(name, True), f".properties.{name}")
+
+    def options(self, keyword: str) -> list[Subschema]:
+        """The subschemas of `allOf`, `anyOf` or `oneOf`."""
+        step = "" if "nullable" in self.keywords else f".{keyword}[{{}}]"
+        return [self.beside(option, step.format(n)) for n, option in enumerate(self.keywords[keyword])]
+
+    def items(self) -> tuple[list[Subschema], Subschema | None]:
+        """The subschemas of the first items, and of all the others. Older drafts have other keywords for them."""
+        is_older = isinstance(self.keywords.get("items"), list | tuple)
+        head, tail = ("items", "additionalItems") if is_older else ("prefixItems", "items")
+        first = [self.inside(item, f".{head}[{n}]") for n, item in enumerate(self.keywords.get(head, ()))]
+        return first, self.under(tail) if tail in self.keywords else None
+
+    def target(self, keyword: str = "$ref") -> Subschema | None:
+        """What the reference points at. None if that lies in another document, which is never fetched."""
+        reference = self.keywords[keyword]
+        if (found := self.document.resolve(reference, self.path)) is None:
+            return None
+        if id(found[0]) in self.via:
+            raise RequestError(f"the `$ref` {reference[:200]!r} is a cycle that never reaches a value", self.path)
+        return self.document.read(*found, 0, (*self.via, id(found[0])), self.lists)
+
+
+class Document:
+    """Reads no more than it is asked for. `path` is where the schema stands in the request."""
+
+    def __init__(self, schema: Any, path: str, limits: Limits) -> None:
+        self.schema = schema
+        self.path = path
+        self.limits = limits
+        self._read: dict[int, tuple[Any, Json]] = {}
+        """By the schema's identity. Holding the schema keeps another from taking that identity."""
+
+    def root(self) -> Subschema:
+        return self.read(self.schema, self.path, 0, (id(self.schema),))
+
+    def read(self, schema: Any, path: str, depth: int, via: tuple[int, ...], lists: bool = True) -> Subschema:
+        if depth + len(via) > (most := self.limits.nesting):
+            raise LimitError(f"{self.path}: the schema nests more than {most} deep; flatten it or raise Limits.nesting")
+        known = self._read.get(id(schema)) or self._read.setdefault(id(schema), (schema, read_keywords(schema, path)))
+        return Subschema(self, known[1], path, depth, via, lists)
+
+    def resolve(self, reference: str, source: str) -> tuple[Any, str] | None:
+        """The schema that a reference such as `#/$defs/Name` points at, and its path. None for another document."""
+        address, _, fragment = reference.partition("#")
+        if address and address not in self._named:
+            return None
+        try:
+            name = f"#{fragment}" if fragment[:1] not in "/" else address
+            schema, path = self._named[name] if name else (self.schema, self.path)
+            for escaped in unquote(fragment).split("/")[1:]:
+                step = escaped.replace("~1", "/").replace("~0", "~")
+                schema, path = schema[step if isinstance(schema, dict) else int(step)], f"{path}.{step}"
+        except LookupError, TypeError, ValueError:
+            raise RequestError(f"the `$ref` {reference[:200]!r} points at nothing in this schema", source) from None
+        return schema, path
+
+    @cached_property
+    def _named(self) -> dict[str, tuple[Any, str]]:
+        """The subschemas that have an `$id` or an anchor, with their paths."""
+        named, seen, waiting = {}, set(), [(self.schema, self.path)]
+        while waiting:
+            schema, path = waiting.pop()
+            if isinstance(schema, dict | list) and id(schema) not in seen:
+                seen.add(id(schema))
+                members = schema if isinstance(schema, dict) else dict(enumerate(schema))
+                for prefix, keyword in (("", "$id"), ("#", "$anchor"), ("#", "$dynamicAnchor")):
+                    if isinstance(name := members.get(keyword), str):
+                        named[prefix + name.rstrip("#")] = schema, path
+                waiting += [(v, f"{path[:200]}.{k}") for k, v in members.items() if isinstance(v, dict | list)]
+        return named

@@ -18,7 +18,10 @@ def can_end(node: Node, ending: Container[str]) -> bool:
 
 
 def rules_that(test: Callable[[Node, Container[str]], bool], rules: Mapping[str, Node]) -> set[str]:
-    """The least fixed point of `is_nullable` or `can_end`."""
+    """The rules that pass `is_nullable` or `can_end`, as a least fixed point.
+
+    It starts from none, and tries a rule again whenever one that it uses has passed.
+    """
     users = defaultdict(set)
     for key, body in rules.items():
         for used in refs(body):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from .quoting import JSON_QUOTES, writable
 from .tree import ANYTHING, EMPTY, NEVER, Node, Seq, Text, choice, common, either, one_of, optional, repeat, scan, seq
 
-Words = tuple[str, str, str]
+type Words = tuple[str, str, str]
 JSON_WORDS: Words = ("true", "false", "null")
 PYTHON_WORDS: Words = ("True", "False", "None")
 

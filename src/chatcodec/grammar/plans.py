@@ -1,13 +1,15 @@
-"""State machines that say in which orders the members of an object or array may come."""
+"""State machines that say in which orders the members of an object or array may come.
+
+For a required `a` and an optional `b`, `in_order` admits `a` and `a, b`, and `in_any_order` also `b, a`. A plan holds
+numbered labels in place of the members, so objects with the same pattern of required members share one.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
-from typing import TypeVar
 
 from .tree import NEVER, Graph, Node, Plan, State
 
-Key = TypeVar("Key", bound=Hashable)
-Edges = Iterable[tuple[tuple[int, ...], Key]]
+type Edges[Key] = Iterable[tuple[tuple[int, ...], Key]]
 
 MOST_STATES = 20_000
 MOST_TRACKED = 5

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-Ranges = tuple[tuple[int, int], ...]
+type Ranges = tuple[tuple[int, int], ...]
 
 LAST = 0x10FFFF
 SURROGATES: Ranges = ((0xD800, 0xDFFF),)

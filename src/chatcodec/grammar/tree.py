@@ -1,5 +1,6 @@
-"""The grammar tree that both printers read.
+"""The tree that a grammar is built as, and that the GBNF and Lark printers read.
 
+Each node stands for a set of texts: `seq(Exact("-"), repeat(span("0", "9"), 1))` is GBNF's `"-" [0-9]+`.
 Build nodes with the functions at the end, which fold away `EMPTY` and `NEVER`: a tree holds no dead end, so a sampler
 that follows it can always finish.
 """
@@ -12,7 +13,7 @@ from msgspec import Struct
 from . import ranges
 from .ranges import Ranges
 
-Controls = Literal["none", "foreign", "any"]
+type Controls = Literal["none", "foreign", "any"]
 
 MOST_REPEATS = 2**31 - 1
 """No engine counts higher, and no output is that long."""
@@ -23,6 +24,8 @@ class Node(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Text(Node, frozen=True):
+    """Just this text, spelled out."""
+
     text: str
 
 

@@ -1,4 +1,8 @@
-"""The decimal spellings of the numbers between two bounds, and of the multiples of a step."""
+"""The decimal spellings of the numbers between two bounds, and of the multiples of a step.
+
+A range is split where its digits roll over: 7 to 120 is `[7-9] | [1-9] [0-9] | "1" [0-1] [0-9] | "120"`. Multiples are
+an automaton whose state is the remainder of the digits so far.
+"""
 
 import math
 from contextlib import suppress

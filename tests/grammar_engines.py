@@ -93,7 +93,7 @@ class Gbnf:
             if longest and len(out) > longest:
                 return None
             match waiting.pop():
-                case tree.Text(text):
+                case tree.Exact(text):
                     out.append(text)
                     wanted = wanted.removeprefix(text)
                 case tree.Chars(members):

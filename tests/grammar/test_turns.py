@@ -301,7 +301,7 @@ def test_an_enum_with_nothing_of_its_type_is_reported(schema):
     found = constraint(format, [slipped], "required")
     assert "`enum` is not enforced" in found.notes[0]
     assert Guidance(found.lark()).admits(written(format, ("f", {"x": 1})))
-    with pytest.raises(RequestError, match="no value"):
+    with pytest.raises(RequestError, match="none of its values"):
         constraint(format, [replace(slipped, strict=True)], "required")
 
 

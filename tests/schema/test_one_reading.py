@@ -15,7 +15,11 @@ from grammar_engines import Gbnf, constraint, parsed
 
 FORMAT = FORMATS["key_value_tags"]
 TEMPLATE = ChatTemplate("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}", format=FORMAT)
-DEFINITIONS = {"a/b c": {"type": "string"}, "b": {"$anchor": "code", "type": "str"}, "c": {"$id": "urn:code", "type": "str"}}
+DEFINITIONS = {
+    "a/b c": {"type": "string"},
+    "b": {"$anchor": "code", "type": "str"},
+    "c": {"$id": "urn:code", "type": "str"},
+}
 ONLY_TEXT = (["7", "true", "null"], [7, True, None])
 # name: (the schema of a parameter, values that it admits, values that it does not)
 CASES = {

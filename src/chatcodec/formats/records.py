@@ -16,11 +16,10 @@ import msgspec
 from msgspec import Struct
 
 from chatcodec.base.errors import LoadError
+from chatcodec.schema import JSON_TYPES
 
 SLOTS = ("name", "id", "index", "args", "object", "key", "value")
-JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
 
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _SLOT = re.compile(r"\{(" + "|".join(SLOTS) + r")\}")
 _SYMBOL = r"[^\w\s\x00-\x7f｜]"
 _MARKER_SHAPES = (
@@ -32,11 +31,6 @@ _MARKER_SHAPES = (
 )
 _MARKER = re.compile(f"({'|'.join(_MARKER_SHAPES)})")
 _NAMESPACE = re.compile(r"｜[^｜\s<>]+｜")
-
-
-def type_of(value: object) -> str:
-    """The JSON type of a decoded value."""
-    return _TYPES.get(type(value), "null")
 
 
 def split(pattern: str) -> list[str]:

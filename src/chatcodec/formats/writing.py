@@ -6,9 +6,10 @@ from typing import Any
 
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import PromptPart
-from chatcodec.formats.records import Calls, Format, Pairs, split, type_of
+from chatcodec.formats.records import Calls, Format, Pairs, split
 from chatcodec.jinja.spans import TemplateText, prompt_parts
 from chatcodec.jinja.tojson import to_json
+from chatcodec.schema import type_of
 
 PastCall = tuple[str, str, dict[str, Any]]
 """Its id, name and arguments."""

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 
-from .tree import Chars, Choice, Graph, Intersection, Lexeme, Node, Ref, Repeat, Rule, Scan, Seq, Text, descendants
+from .tree import Chars, Choice, Exact, Graph, Intersection, Lexeme, Node, Ref, Repeat, Rule, Scan, Seq, descendants
 
 
 def is_nullable(node: Node, nullable: Container[str] = ()) -> bool:
@@ -77,7 +77,7 @@ def lengths(node: Node) -> tuple[float, float]:
     match node:
         case Chars():
             return 1, 1
-        case Text(text):
+        case Exact(text):
             return len(text), len(text)
         case Seq(items) | Choice(items) if items:
             shortest, longest = zip(*map(lengths, items), strict=True)

@@ -19,7 +19,7 @@ from chatcodec.schema import Budget
 from . import ranges
 from .plans import Edges, TooLarge, explore
 from .ranges import Ranges
-from .tree import NEVER, Chars, Choice, Graph, Intersection, Lexeme, Marker, Node, Repeat, Rule, Seq, Text
+from .tree import NEVER, Chars, Choice, Exact, Graph, Intersection, Lexeme, Marker, Node, Repeat, Rule, Seq
 
 _MOST_WORK = 300_000
 _WORK_PER_NODE = 5
@@ -37,7 +37,7 @@ def metered(budget: Budget) -> Iterator[None]:
         raise LimitError("a schema lists too many properties or items: it makes too large a grammar") from None
 
 
-def meet(keep: Iterable[Node], drop: Iterable[Node] = ()) -> Node:
+def intersect(keep: Iterable[Node], drop: Iterable[Node] = ()) -> Node:
     """The texts that match all of `keep` and none of `drop`. Raises `TooLarge`."""
     kept, dropped = tuple(keep), tuple(node for node in drop if node is not NEVER)
     return kept[0] if len(kept) == 1 and not dropped else determinized(kept, dropped)
@@ -133,7 +133,7 @@ class _Machine:
         match node:
             case Chars(members):
                 self.moves[at].append((members, at := self.state()))
-            case Text(text) | Marker(text):
+            case Exact(text) | Marker(text):
                 for code in map(ord, text):
                     self.moves[at].append((((code, code),), at := self.state()))
             case Seq(items):

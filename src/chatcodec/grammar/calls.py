@@ -15,9 +15,9 @@ from .quoting import JSON_QUOTES, writable
 from .tree import (
     EMPTY,
     NEVER,
+    Exact,
     Marker,
     Node,
-    Text,
     choice,
     either,
     lexeme,
@@ -31,7 +31,7 @@ from .tree import (
 )
 
 _ID = repeat(choice([span("a", "z"), span("A", "Z"), span("0", "9"), one_of("_-")]), 1, 40)
-_INDEX = choice([Text("0"), seq(span("1", "9"), repeat(span("0", "9"), 0, 3))])
+_INDEX = choice([Exact("0"), seq(span("1", "9"), repeat(span("0", "9"), 0, 3))])
 _AFTER_NAME = re.compile(r"\{name\}[^{}]+(?=\{args\})")
 _JSON_PIECE = re.compile(r'"(?:[^"\\]|\\.)*"|\{(?:args|index)\}|[^\s\w]|[\w.+-]+')
 
@@ -50,8 +50,8 @@ class CallPattern:
         self._calls = calls
         # A grammar cannot copy what the model chose, so a slot that repeats is given one value.
         self._slots = {
-            "id": _ID if spelled.count("{id}") < 2 else Text("call00000"),
-            "index": _INDEX if spelled.count("{index}") < 2 else Text(str(calls.first_index)),
+            "id": _ID if spelled.count("{id}") < 2 else Exact("call00000"),
+            "index": _INDEX if spelled.count("{index}") < 2 else Exact(str(calls.first_index)),
         }
         places = zip(*(self._pieces(trimmed(each)) for each in patterns), strict=True)
         self.pieces = [_any_of(dict.fromkeys(place)) for place in places]
@@ -96,9 +96,9 @@ class CallPattern:
             if "{name}" in part or part == "{args}":
                 pieces.append(part)
             elif part in ("{", "[", ",", ":"):
-                pieces += [Text(part), SPACE]
+                pieces += [Exact(part), SPACE]
             elif part in ("}", "]"):
-                pieces += [SPACE, Text(part)]
+                pieces += [SPACE, Exact(part)]
             else:
                 parts = enumerate(split(part))
                 pieces.append(lexeme(seq(*(self._slots[p] if at % 2 else writable(p) for at, p in parts))))
@@ -125,7 +125,7 @@ def _grouped(calls: Calls, patterns: Iterable[str]) -> list[CallPattern]:
 
 
 def _named(piece: str, name: str) -> Node:
-    return writable(name) if piece == "{name}" else JSON_QUOTES.string(Text(fill(piece[1:-1], name=name)))
+    return writable(name) if piece == "{name}" else JSON_QUOTES.string(Exact(fill(piece[1:-1], name=name)))
 
 
 class CallFrame:

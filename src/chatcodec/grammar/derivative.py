@@ -12,6 +12,7 @@ from .tree import (
     NEVER,
     Chars,
     Choice,
+    Exact,
     Graph,
     Intersection,
     Lexeme,
@@ -22,7 +23,6 @@ from .tree import (
     Rule,
     Scan,
     Seq,
-    Text,
     choice,
     lexeme,
     repeat,
@@ -52,7 +52,7 @@ class _Deriver:
 
     def _ways(self, node: Node, character: str) -> Iterator[Node]:
         match node:
-            case Text(text) | Marker(text) if text[0] == character:
+            case Exact(text) | Marker(text) if text[0] == character:
                 yield type(node)(text[1:]) if text[1:] else EMPTY
             case Chars(members) if ranges.holds(members, character):
                 yield EMPTY

@@ -3,12 +3,12 @@
 That rules out `.`, bare empty alternatives, underscores in names and all but the plainest escapes.
 """
 
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from . import ranges
 from .printer import Printer, suffix
 from .ranges import Ranges
-from .tree import EMPTY, Chars, Grammar, Lexeme, Marker, Node, Rule, Scan, Seq, Text, Token
+from .tree import EMPTY, Chars, Exact, Grammar, Lexeme, Marker, Node, Scan, Seq, Token
 
 _CHUNK = 256
 """llama.cpp makes a rule of every repetition, and refuses or forgets a bound near 2,000."""
@@ -26,10 +26,6 @@ class _Gbnf(Printer):
     root = "root"
     defines = " ::= "
 
-    def _common(self, node: Rule) -> str:
-        self.common |= _common_lines(node)
-        return node.name
-
     def repeated(self, symbol: str, least: int, most: int | None) -> str:
         if most == 0:
             return '""'
@@ -44,12 +40,11 @@ class _Gbnf(Printer):
         fewer = f"{self.repeated(chunk, 0, whole - 1)} {self.repeated(symbol, 0, _CHUNK - 1)}"
         return self.define("chunks", f"{fewer} | {self.repeated(chunk, whole, whole)} {self.repeated(symbol, 0, rest)}")
 
-    def _text(self, node: Text) -> str:
-        text = node.text
-        return f'"{text}"' if text.isidentifier() else _quoted(text)
+    def _exact(self, node: Exact) -> str:
+        return _quoted(node.text)
 
     def _marker(self, node: Marker) -> str:
-        return _quoted_marker(node.text)
+        return _quoted(node.text)
 
     def _chars(self, node: Chars) -> str:
         return _class(node.ranges)
@@ -58,10 +53,7 @@ class _Gbnf(Printer):
         return "!" * node.negated + (node.token if isinstance(node.token, str) else f"<[{node.token}]>")
 
     def _lexeme(self, node: Lexeme) -> str:
-        body = node.body
-        if type(body) is Text:
-            return _quoted(body.text)
-        return (self._joined(body.items, " ") or '""') if type(body) is Seq else self.part(body)
+        return self.part(node.body)
 
     def _scan(self, node: Scan) -> str:
         if len(node.exits) == 1:
@@ -78,35 +70,12 @@ class _Gbnf(Printer):
         return self._joined([node for node in nodes if node != EMPTY], " ")
 
 
-class _Common(_Gbnf):
-    """Prints one common rule. Its parts are named after it, with no hyphen, as no other rule is."""
-
-    def define(self, hint: str, body: str) -> str:
-        assert type(self.grammar.root) is Rule
-        name = f"{self.grammar.root.name}{len(self.common)}"
-        self.common[f"{name}{self.defines}{body}"] = None
-        return name
-
-
-@cache
-def _common_lines(rule: Rule) -> dict[str, None]:
-    """The rule and all that it needs."""
-    printer = _Common(Grammar(rule, {}))
-    return {f"{rule.name}{printer.defines}{printer.body(rule.body)}": None} | printer.common
-
-
 def _grouped(ways: list[str]) -> str:
     return ways[0] if len(ways) == 1 else "(" + " | ".join(way or '""' for way in ways) + ")"
 
 
 def _quoted(text: str) -> str:
-    if text.isprintable():
-        escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-        return f'"{escaped}"'
     return f'"{text.translate(_ESCAPES)}"'
-
-
-_quoted_marker = lru_cache(maxsize=512)(_quoted)
 
 
 @lru_cache(maxsize=512)

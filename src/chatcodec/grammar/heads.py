@@ -12,10 +12,10 @@ from chatcodec.formats.call_starts import CallStart
 from chatcodec.formats.records import atoms
 
 from . import ranges
-from .automata import meet
+from .automata import intersect
 from .calls import CallPattern
 from .notation import BARE_KEYS
-from .tree import ANYTHING, EMPTY, Marker, Node, Text, chars, choice, either, none_of, one_of, repeat, seq, span
+from .tree import ANYTHING, EMPTY, Exact, Marker, Node, chars, choice, either, none_of, one_of, repeat, seq, span
 
 BLANK = repeat(one_of(" \t\r\n"))
 _QUOTE = one_of("\"'")
@@ -30,7 +30,7 @@ type Stem = tuple[tuple[str, ...], ...]
 
 def loose(literal: str) -> Node:
     """A literal with any whitespace between its atoms, as the parser reads it."""
-    return seq(*[part for atom in atoms(literal) for part in (BLANK, Text(atom))][1:])
+    return seq(*[part for atom in atoms(literal) for part in (BLANK, Exact(atom))][1:])
 
 
 def stem(literal: str) -> Stem:
@@ -57,31 +57,34 @@ def head(start: CallStart, pattern: CallPattern, names: Sequence[str] | None) ->
         keys = (*start.keys, *_ARGUMENT_KEYS, *_OTHER_KEYS)
         spellings = tuple(dict.fromkeys(quote + key for quote in "\"'" for key in keys))
         return seq(opener, _object_head(*start.keys)), (*before, ("{",), spellings)
-    name = BARE_KEYS if names is None else choice(map(Text, names))
+    name = BARE_KEYS if names is None else choice(map(Exact, names))
     stems = tuple(dict.fromkeys("".join(atom[0] for atom in stem(f"{name} ")) for name in names or ()))
     pieces = pattern.pieces
     named = next(at for at, piece in enumerate(pieces) if isinstance(piece, str))
     if pieces[named] != "{name}":
         inside = [piece for piece in pieces[:named] if isinstance(piece, Node) and not isinstance(piece, Marker)]
-        return seq(opener, *inside, Text('"'), name, Text('"'), ANYTHING), (*before, ("{",))
+        return seq(opener, *inside, Exact('"'), name, Exact('"'), ANYTHING), (*before, ("{",))
     following = next((p for p in pieces[named + 1 :] if not isinstance(p, Marker) or p.text.strip()), None)
     is_json = following == "{args}" and not pattern.has_pairs
     sign = following.text.strip()[0] if isinstance(following, Marker) else "{" if is_json else ""
-    return seq(opener, name, seq(BLANK, Text(sign)) if sign else EMPTY, ANYTHING), (*before, stems) if stems else before
+    return seq(opener, name, seq(BLANK, Exact(sign)) if sign else EMPTY, ANYTHING), (
+        *before,
+        stems,
+    ) if stems else before
 
 
 def _object_head(name_key: str, arguments_key: str) -> Node:
     """An object that starts with its arguments, or with a name and then anything but a key that no call has."""
 
     def key(keys: Iterable[str]) -> Node:
-        return seq(BLANK, _QUOTE, choice(map(Text, dict.fromkeys(keys))), _QUOTE)
+        return seq(BLANK, _QUOTE, choice(map(Exact, dict.fromkeys(keys))), _QUOTE)
 
-    value = seq(BLANK, Text(":"), BLANK, _QUOTE, _IN_QUOTES, _QUOTE, BLANK)
+    value = seq(BLANK, Exact(":"), BLANK, _QUOTE, _IN_QUOTES, _QUOTE, BLANK)
     arguments = (arguments_key, *_ARGUMENT_KEYS)
     named = seq(key([name_key]), value)
     word = repeat(chars(ranges.inverted((*ranges.of("\"'\\"), (0, 0x1F)))))
-    quoted = seq(BLANK, choice(seq(Text(quote), word, Text(quote)) for quote in "\"'"))
-    unusual = meet([quoted], [key([name_key, *arguments, *_OTHER_KEYS])])
-    prose = seq(named, either(Text("}"), seq(Text(","), unusual, BLANK, Text(":"), BLANK, span("!", "~"))), ANYTHING)
-    call = either(seq(key(arguments), BLANK, Text(":"), ANYTHING), meet([seq(named, ANYTHING)], [prose]))
-    return seq(Text("{"), repeat(seq(key(_OTHER_KEYS), value, Text(","))), call)
+    quoted = seq(BLANK, choice(seq(Exact(quote), word, Exact(quote)) for quote in "\"'"))
+    unusual = intersect([quoted], [key([name_key, *arguments, *_OTHER_KEYS])])
+    prose = seq(named, either(Exact("}"), seq(Exact(","), unusual, BLANK, Exact(":"), BLANK, span("!", "~"))), ANYTHING)
+    call = either(seq(key(arguments), BLANK, Exact(":"), ANYTHING), intersect([seq(named, ANYTHING)], [prose]))
+    return seq(Exact("{"), repeat(seq(key(_OTHER_KEYS), value, Exact(","))), call)

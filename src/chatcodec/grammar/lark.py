@@ -15,6 +15,7 @@ from .printer import Printer, suffix
 from .tree import (
     Chars,
     Choice,
+    Exact,
     Grammar,
     Intersection,
     Lexeme,
@@ -24,7 +25,6 @@ from .tree import (
     Rule,
     Scan,
     Seq,
-    Text,
     Token,
     descendants,
 )
@@ -74,7 +74,7 @@ class _Lark(Printer):
     def repeated(self, symbol: str, least: int, most: int | None) -> str:
         return symbol + suffix(least, most)
 
-    def _text(self, node: Text) -> str:
+    def _exact(self, node: Exact) -> str:
         return _spelled(node.text)
 
     def _marker(self, node: Marker) -> str:
@@ -129,7 +129,7 @@ class _Lark(Printer):
         if id(node) in self._terminals:
             return self._terminals[id(node)]
         match node:
-            case Text(text) | Marker(text):
+            case Exact(text) | Marker(text):
                 return _quoted(text)
             case Chars():
                 return self._chars(node)

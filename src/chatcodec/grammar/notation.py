@@ -7,26 +7,40 @@ from operator import attrgetter
 from msgspec import Struct
 
 from .quoting import JSON_QUOTES, writable
-from .tree import ANYTHING, EMPTY, NEVER, Node, Seq, Text, choice, common, either, one_of, optional, repeat, scan, seq
+from .tree import (
+    ANYTHING,
+    NEVER,
+    Exact,
+    Node,
+    choice,
+    either,
+    literal,
+    one_of,
+    optional,
+    repeat,
+    rule,
+    scan,
+    seq,
+)
 
 type Words = tuple[str, str, str]
 JSON_WORDS: Words = ("true", "false", "null")
 PYTHON_WORDS: Words = ("True", "False", "None")
 
 # All whitespace is bounded: a small model that may write it for ever often does.
-SPACE = common("ws", optional(either(Text(" "), seq(repeat(Text("\n"), 1, 2), repeat(one_of(" \t"), 0, 40)))))
+SPACE = rule("ws", optional(either(Exact(" "), seq(repeat(Exact("\n"), 1, 2), repeat(one_of(" \t"), 0, 40)))))
 """Between the parts of a value."""
-GAP = common("gap", repeat(one_of(" \t\n"), 0, 32))
+GAP = rule("gap", repeat(one_of(" \t\n"), 0, 32))
 """Between markers."""
 
 _LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 BARE_KEYS = seq(one_of(_LETTERS), repeat(one_of(_LETTERS + "0123456789-")))
 """The keys that every syntax without quotes can read back."""
 
-_COLON = common("colon", seq(Text(":"), SPACE))
-_COMMA = common("comma", seq(Text(","), SPACE))
-_BRACES = (common("lbrace", seq(Text("{"), SPACE)), common("rbrace", seq(SPACE, Text("}"))))
-_BRACKETS = (common("lbracket", seq(Text("["), SPACE)), common("rbracket", seq(SPACE, Text("]"))))
+_COLON = rule("colon", seq(Exact(":"), SPACE))
+_COMMA = rule("comma", seq(Exact(","), SPACE))
+_BRACES = (rule("lbrace", seq(Exact("{"), SPACE)), rule("rbrace", seq(SPACE, Exact("}"))))
+_BRACKETS = (rule("lbracket", seq(Exact("["), SPACE)), rule("rbracket", seq(SPACE, Exact("]"))))
 
 
 class Value(Struct, frozen=True, cache_hash=True, gc=False):
@@ -87,18 +101,15 @@ class Brackets(Layout):
         self._words = words
 
     def member(self, key: str, value: Value) -> Node:
-        return self.extra(writable(key) if self.free_keys is BARE_KEYS else Text(key) if key else EMPTY, value)
+        return self.extra(writable(key) if self.free_keys is BARE_KEYS else literal(key), value)
 
     def extra(self, keys: Node, value: Value) -> Node:
         if self.free_keys is BARE_KEYS:
-            return scan(keys, [(Text(":"), seq(SPACE, self.item(value)))])
-        key, item = self._string(keys), self.item(value)
-        return NEVER if key is NEVER or item is NEVER else Seq((key, _COLON, item))
+            return scan(keys, [(Exact(":"), seq(SPACE, self.item(value)))])
+        return seq(self._string(keys), _COLON, self.item(value))
 
     def item(self, value: Value) -> Node:
         strings = NEVER if value.strings is NEVER else self._string(value.strings)
-        if value.array is value.object is value.numbers is NEVER and not value.words:
-            return strings
         return either(strings, value.numbers, spelled(value.words, self._words), value.array, value.object)
 
     def object(self, members: Node) -> Node:
@@ -109,7 +120,7 @@ class Brackets(Layout):
 
 
 def spelled(words: tuple[bool | None, ...], spellings: Words) -> Node:
-    return choice([Text(spellings[(True, False, None).index(word)]) for word in words]) if words else NEVER
+    return choice([Exact(spellings[(True, False, None).index(word)]) for word in words]) if words else NEVER
 
 
 def united(values: list[Value]) -> Value:

@@ -4,7 +4,8 @@ from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
-from chatcodec.formats.records import JSON_TYPES, Pairs, atoms, split
+from chatcodec.formats.records import Pairs, atoms, split
+from chatcodec.schema import JSON_TYPES
 
 from .notation import BARE_KEYS, JSON_WORDS, PYTHON_WORDS, Brackets, Layout, Value, Words, spelled
 from .quoting import ENTITIES, JSON_QUOTES, PYTHON_QUOTES, VERBATIM, raw, writable
@@ -13,10 +14,10 @@ from .tree import (
     ANYTHING,
     EMPTY,
     NEVER,
+    Exact,
     Intersection,
     Marker,
     Node,
-    Text,
     choice,
     descendants,
     either,
@@ -35,7 +36,7 @@ _BLANK = repeat(one_of(" \t\r\n"))
 _NUMERAL = seq(one_of("-0123456789"), repeat(one_of("0123456789.eE+-")))
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _PHRASE = lexeme(seq(none_of(",=)]([{\"'" + _SPACES), repeat(none_of(",=)]\r\n"))))
-_BARE = seq(_PHRASE, repeat(seq(either(Text(", "), Text(")"), Text(") ")), _PHRASE)))
+_BARE = seq(_PHRASE, repeat(seq(either(Exact(", "), Exact(")"), Exact(") ")), _PHRASE)))
 """A string in a Python call whose template leaves out the quotes. It can start no other argument, and end no call."""
 _FIELDS = {"string": "strings", "integer": "integers", "number": "numbers", "array": "array", "object": "object"}
 
@@ -161,8 +162,8 @@ class PairLayout(Layout):
         texts, escape = self._escapes.spell(strings), self._pairs.escape
         if escape != "cdata":
             return raw(texts, (*closers, "\\") if escape == "backslash" else closers, lookalikes)
-        wrapped = seq(Text(_CDATA[0]), raw(texts, (*closers, _CDATA[1]), lookalikes), Text(_CDATA[1]))
-        return either(raw(texts, closers, either(lookalikes, seq(Text(_CDATA[0]), ANYTHING))), wrapped)
+        wrapped = seq(Exact(_CDATA[0]), raw(texts, (*closers, _CDATA[1]), lookalikes), Exact(_CDATA[1]))
+        return either(raw(texts, closers, either(lookalikes, seq(Exact(_CDATA[0]), ANYTHING))), wrapped)
 
     def _lookalikes(self, pattern: _Pattern, value: Value) -> Node:
         """The strings that a reader would take for another of the value's types, and perhaps for an invalid one."""
@@ -171,9 +172,9 @@ class PairLayout(Layout):
         scalars = [spelled(tuple(words), each) for each in spellings]
         if (value.is_numeric or value.numbers is not NEVER) and value.numbers not in (INTEGER, NUMBER):
             scalars.append(_NUMERAL)
-        starts = [Text(start) for start, node in (("[", value.array), ("{", value.object)) if node is not NEVER]
+        starts = [Exact(start) for start, node in (("[", value.array), ("{", value.object)) if node is not NEVER]
         if starts and self.inner is self:
-            starts.append(Text(pattern.opener))
+            starts.append(Exact(pattern.opener))
         return seq(_BLANK, either(seq(choice(scalars), _BLANK), seq(choice(starts), ANYTHING)))
 
 

@@ -21,8 +21,6 @@ class Printer(ABC):
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
         self.lines: list[str] = []
-        self.common: dict[str, None] = {}
-        """Lines that are the same in every grammar that has them."""
         self.names: dict[object, str] = {}
         """The name of each rule, by its body, by the identity of its node, or by its plan and labels."""
         self._refs: dict[str, str] = {}
@@ -33,23 +31,16 @@ class Printer(ABC):
         while self._waiting:
             key = self._waiting.pop()
             self.lines.append(f"{self._refs[key]}{self.defines}{self.body(self.grammar.rules[key])}")
-        return "\n".join([first, *reversed(self.lines), *self.common, ""])
+        return "\n".join([first, *reversed(self.lines), ""])
 
     def part(self, node: Node) -> str:
         return self._methods[type(node)](self, node)
 
     def body(self, node: Node) -> str:
-        if type(node) is Choice:
-            return self._joined(node.items, " | ")
-        return self._methods[type(node)](self, node)
+        return self._joined(node.items, " | ") if type(node) is Choice else self.part(node)
 
     def _joined(self, nodes: Iterable[Node], between: str) -> str:
-        """Most parts are rules that have their name already."""
-        methods, names, parts = self._methods, self.names, []
-        for node in nodes:
-            kind = type(node)
-            parts.append((kind is Rule and names.get(id(node))) or methods[kind](self, node))
-        return between.join(parts)
+        return between.join([self.part(node) for node in nodes])
 
     def define(self, hint: str, body: str) -> str:
         name = self.names.get(body)
@@ -62,7 +53,7 @@ class Printer(ABC):
         """The node as a single symbol."""
         name = self.names.get(id(node))
         if name is None:
-            body = self._joined(node.items, " ") if type(node) is Seq and node.items else self.body(node)
+            body = self.body(node)
             name = self.names[id(node)] = self.define("part", body) if " " in body or body[-1] in "?*+}" else body
         return name
 
@@ -81,12 +72,8 @@ class Printer(ABC):
     def _rule(self, node: Rule) -> str:
         name = self.names.get(id(node))
         if name is None:
-            name = self._common(node) if node.is_common else self.define(node.name, self.body(node.body))
-            self.names[id(node)] = name
+            name = self.names[id(node)] = self.define(node.name, self.body(node.body))
         return name
-
-    def _common(self, node: Rule) -> str:
-        return self.define(node.name, self.body(node.body))
 
     def _ref(self, node: Ref) -> str:
         if node.key not in self._refs:

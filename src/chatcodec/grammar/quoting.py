@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from . import ranges
-from .automata import determinized, meet
+from .automata import determinized, intersect
 from .plans import TooLarge
 from .ranges import Ranges
 from .tree import (
@@ -17,17 +17,15 @@ from .tree import (
     NEVER,
     Chars,
     Choice,
+    Exact,
     Graph,
     Intersection,
-    Lexeme,
     Node,
     Repeat,
     Rule,
     Seq,
-    Text,
     chars,
     choice,
-    common,
     containing,
     descendants,
     either,
@@ -51,7 +49,7 @@ _D = one_of("dD")
 _CODE = either(
     seq(one_of("0123456789abcefABCEF"), repeat(_HEX, 3, 3)),
     seq(_D, span("0", "7"), repeat(_HEX, 2, 2)),
-    seq(_D, one_of("89abAB"), repeat(_HEX, 2, 2), Text("\\u"), _D, one_of("cdefCDEF"), repeat(_HEX, 2, 2)),
+    seq(_D, one_of("89abAB"), repeat(_HEX, 2, 2), Exact("\\u"), _D, one_of("cdefCDEF"), repeat(_HEX, 2, 2)),
 )
 """What follows `\\u`: one whole character, never half of a surrogate pair."""
 
@@ -65,11 +63,9 @@ class Escapes:
         self._cached_members = lru_cache(maxsize=256)(self._members)
 
     def text(self, text: str) -> Node:
-        return Text(text) if text.isidentifier() else writable(text.translate(self._translation))
+        return writable(text.translate(self._translation))
 
     def spell(self, node: Node) -> Node:
-        if type(node) is Choice:
-            return choice([self.text(item.text) if type(item) is Text else self.spell(item) for item in node.items])
         return node if node is ANYTHING and not self._table else mapped(node, self.text, self._cached_members)
 
     def _members(self, members: Ranges) -> Node:
@@ -79,7 +75,7 @@ class Escapes:
                 endings[spelling[:-1]] = endings.get(spelling[:-1], "") + spelling[-1]
         if not endings:
             return Chars(members)
-        spellings = [seq(Text(start), one_of(last)) for start, last in endings.items()]
+        spellings = [seq(Exact(start), one_of(last)) for start, last in endings.items()]
         return rule("char", either(chars(ranges.without(members, ranges.of(self._table))), *spellings))
 
 
@@ -87,27 +83,26 @@ class Quotes:
     """Strings with backslash escapes, in one kind of quote."""
 
     def __init__(self, quote: str, name: str, is_json: bool) -> None:
-        self._quote = Text(quote)
+        self._quote = Exact(quote)
         controls = {chr(code): json.dumps(chr(code))[1:-1] for code in range(0x20)}
         self._escapes = Escapes(controls | {"\\": "\\\\", quote: "\\" + quote})
         plain = chars(ranges.inverted((*ranges.of(quote + "\\"), (0, 0x1F))))
         letters = one_of(quote + "\\bfnrt" + ("/" if is_json else "'\""))
-        self._character = common(f"{name}char", either(plain, seq(Text("\\"), either(letters, seq(Text("u"), _CODE)))))
-        self._any = common(name, self._quoted(repeat(self._character)))
+        self._character = rule(f"{name}char", either(plain, seq(Exact("\\"), either(letters, seq(Exact("u"), _CODE)))))
+        self._any = rule(name, self._quoted(repeat(self._character)))
 
     def string(self, texts: Node, closers: tuple[str, ...] = ()) -> Node:
         """With `closers`, the string lies inside a raw value, which would end at any of them."""
-        if type(texts) is Text and not closers and texts.text.isidentifier():
-            quote = self._quote.text
-            return Lexeme(Text(f"{quote}{texts.text}{quote}"))
         if texts is ANYTHING and not closers:
             return self._any
         is_free = isinstance(texts, Repeat) and texts.item == ANY
         body = replace(texts, item=self._character) if is_free else self._escapes.spell(texts)
-        return rule("string", self._quoted(raw(body, closers) if closers else body))
+        quoted = self._quoted(raw(body, closers) if closers else body)
+        return quoted if type(texts) is Exact else rule("string", quoted)
 
     def _quoted(self, body: Node) -> Node:
-        return lexeme(seq(self._quote, body, self._quote))
+        quote = self._quote.text
+        return lexeme(Exact(quote + body.text + quote) if type(body) is Exact else seq(self._quote, body, self._quote))
 
 
 JSON_QUOTES = Quotes('"', "string", is_json=True)
@@ -127,7 +122,7 @@ def mapped(node: Node, on_text: Callable[[str], Node], on_chars: Callable[[Range
 
     def walk(part: Node) -> Node:
         match part:
-            case Text(text):
+            case Exact(text):
                 return on_text(text)
             case Chars(members):
                 return on_chars(members)
@@ -155,17 +150,17 @@ def raw(texts: Node, closers: tuple[str, ...], lookalikes: Node = NEVER) -> Node
     """The texts that a reader takes back whole: they hold no closer, and are not among the `lookalikes`."""
     if isinstance(texts, Choice):
         return choice([raw(option, closers, lookalikes) for option in texts.items])
-    if isinstance(texts, Text) and lookalikes is NEVER and not any(closer[0] in texts.text for closer in closers):
+    if isinstance(texts, Exact) and lookalikes is NEVER and not any(closer[0] in texts.text for closer in closers):
         return texts
     initials = ranges.of(closer[0] for closer in closers)
     if lookalikes is NEVER and not _can_hold(texts, initials):
         return texts
     # Where a closer overlaps itself, as ``` does, a text that ends with the overlap would close early.
-    overlaps = [Text(c[:size]) for c in closers for size in range(1, len(c)) if c.startswith(c[size:])]
-    drop = [containing(choice(map(Text, closers))), seq(ANYTHING, choice(overlaps)), lookalikes]
+    overlaps = [Exact(c[:size]) for c in closers for size in range(1, len(c)) if c.startswith(c[size:])]
+    drop = [containing(choice(map(Exact, closers))), seq(ANYTHING, choice(overlaps)), lookalikes]
     if not (isinstance(texts, Repeat) and max(texts.least, texts.most or 0) > _MOST_COUNTED):
         with suppress(TooLarge):
-            return meet([texts], drop)
+            return intersect([texts], drop)
     if isinstance(texts, Repeat) and texts.item == ANY:
         if lookalikes is NEVER:
             return _counted(texts.least, texts.most, closers)
@@ -175,14 +170,16 @@ def raw(texts: Node, closers: tuple[str, ...], lookalikes: Node = NEVER) -> Node
     banned = (*initials, *ranges.of("" if lookalikes is NEVER else _LITERAL_STARTS))
     return mapped(
         texts,
-        lambda text: NEVER if _can_hold(Text(text), banned) else Text(text),
+        lambda text: NEVER if _can_hold(Exact(text), banned) else Exact(text),
         lambda members: chars(ranges.without(members, banned)),
     )
 
 
 def _can_hold(texts: Node, members: Ranges) -> bool:
-    parts = (part for part in descendants(texts) if isinstance(part, Text | Chars))
-    used = ranges.merged(r for part in parts for r in (ranges.of(part.text) if isinstance(part, Text) else part.ranges))
+    parts = (part for part in descendants(texts) if isinstance(part, Exact | Chars))
+    used = ranges.merged(
+        r for part in parts for r in (ranges.of(part.text) if isinstance(part, Exact) else part.ranges)
+    )
     return ranges.without(used, members) != used
 
 
@@ -195,7 +192,7 @@ def _counted(least: int, most: int | None, closers: tuple[str, ...]) -> Node:
     for start in starts:
         onward = [closer[len(start)] for closer in closers if closer.startswith(start) and closer != start]
         if not any(closer in start for closer in closers) and set(start[1:]).isdisjoint(initials):
-            strays.append(seq(Text(start), none_of(initials + "".join(onward))))
+            strays.append(seq(Exact(start), none_of(initials + "".join(onward))))
     piece = rule("piece", either(safe, *strays))
     if most is None:
         return repeat(piece, least)

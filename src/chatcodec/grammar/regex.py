@@ -11,7 +11,7 @@ from itertools import groupby
 
 from . import ranges
 from .analysis import is_nullable
-from .automata import determinized, meet
+from .automata import determinized, intersect
 from .ranges import Ranges
 from .tree import ANYTHING, EMPTY, Node, Repeat, chars, choice, descendants, repeat, seq
 
@@ -97,7 +97,7 @@ class _Reader:
             items.append(self.quantified(self.atom(depth, first, last, anchored and first)))
             open_start, open_end = open_start and not first, open_end and not last
         body = seq(ANYTHING if open_start else EMPTY, *items, ANYTHING if open_end else EMPTY)
-        return meet([body, *keep], drop)
+        return intersect([body, *keep], drop)
 
     def group(self, depth: int, at_start: bool, at_end: bool, anchored: bool) -> Node:
         node = self.alternatives(depth + 1, at_start, at_end, anchored)

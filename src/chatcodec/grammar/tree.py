@@ -23,14 +23,14 @@ class Node(Struct, frozen=True, cache_hash=True, gc=False):
     """A set of texts. Nodes form no cycles, and the collector's passes over them would double a large build's time."""
 
 
-class Text(Node, frozen=True):
+class Exact(Node, frozen=True):
     """Just this text, spelled out."""
 
     text: str
 
 
 class Marker(Node, frozen=True):
-    """The template's own text. Unlike `Text`, it may be written with control tokens."""
+    """The template's own text. Unlike `Exact`, it may be written with control tokens."""
 
     text: str
 
@@ -65,8 +65,6 @@ class Rule(Node, frozen=True):
 
     name: str
     body: Node
-    is_common: bool = False
-    """Made once, for all grammars. No other common rule has its name, which is letters alone."""
 
 
 class Ref(Node, frozen=True):
@@ -132,7 +130,7 @@ ANYTHING = Repeat(ANY, 0, None)
 
 
 def literal(text: str) -> Node:
-    return Text(text) if text else EMPTY
+    return Exact(text) if text else EMPTY
 
 
 def marker(text: str) -> Node:
@@ -171,13 +169,7 @@ def choice(items: Iterable[Node]) -> Node:
 
 
 def either(*items: Node) -> Node:
-    found = NEVER
-    for item in items:
-        if item is not NEVER:
-            if found is not NEVER:
-                return choice(items)
-            found = item
-    return found
+    return choice(items)
 
 
 def repeat(item: Node, least: int = 0, most: int | None = None) -> Node:
@@ -198,10 +190,6 @@ def optional(item: Node) -> Node:
 
 def rule(name: str, body: Node) -> Node:
     return body if body is NEVER or body is EMPTY or type(body) is Rule or type(body) is Ref else Rule(name, body)
-
-
-def common(name: str, body: Node) -> Node:
-    return Rule(name, body, is_common=True)
 
 
 def lexeme(body: Node) -> Node:

@@ -9,7 +9,7 @@ from chatcodec.formats.call_starts import CallStart
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Block, Format, markers_in
 
-from .automata import meet
+from .automata import intersect
 from .calls import CallGrammar, CallPattern, frame_of, trimmed
 from .derivative import after
 from .heads import BLANK, Stem, head, loose, stem
@@ -19,11 +19,11 @@ from .tree import (
     ANYTHING,
     EMPTY,
     NEVER,
+    Exact,
     Marker,
     Node,
     Ref,
     Seq,
-    Text,
     choice,
     containing,
     either,
@@ -127,7 +127,7 @@ def _reasoning(block: Block, then: Node) -> Node:
 
 @lru_cache(maxsize=256)
 def _before(literals: tuple[str, ...]) -> Node:
-    return meet([ANYTHING], [containing(choice(map(loose, literals)))])
+    return intersect([ANYTHING], [containing(choice(map(loose, literals)))])
 
 
 @lru_cache(maxsize=256)
@@ -150,11 +150,11 @@ def _free_text(format: Format, is_begun: bool, names: tuple[str, ...] | None) ->
             anchored[seq(loose(start.opener), ANYTHING)] = stem(start.opener)
     # The parser takes an output that ends inside an opener, past its first marker, for a cut call.
     openers = dict.fromkeys(start.commitment for start in _starts(format))
-    cut = choice(Text(text[:size]) for text in openers for size in range(len(text)) if markers_in(text[:size]))
+    cut = choice(Exact(text[:size]) for text in openers for size in range(len(text)) if markers_in(text[:size]))
     inline = [containing(choice(map(loose, literals))), seq(ANYTHING, either(*anywhere, cut))]
     first = [*inline, seq(BLANK, choice(anchored))]
     thinking = seq(BLANK, choice(map(loose, reasoning.open)), ANYTHING)
-    in_content, after_marker, between = (meet([ANYTHING], drop) for drop in (inline, first, [*first, thinking]))
+    in_content, after_marker, between = (intersect([ANYTHING], drop) for drop in (inline, first, [*first, thinking]))
     stems = (tuple(dict.fromkeys(heads.values())) for heads in (anywhere, anchored))
     return FreeText(in_content, after_marker, between, *stems)
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from chatcodec.base.records import Json
-from chatcodec.formats.records import type_of
 from chatcodec.request.messages import calling, say
+from chatcodec.schema import type_of
 
 ASK, AGAIN, SYSTEM, LATE = "Uqxask", "Uqxagain", "Sqxfirst", "Sqxlate"
 CONTENT, MORE, BESIDE, REASONING = "Cqxanswer", "Cqxmore", "Cqxbeside", "Rqxthought"

@@ -7,7 +7,6 @@ from functools import cached_property, lru_cache
 
 from chatcodec.formats.call_starts import CallStart, call_starts
 from chatcodec.formats.records import (
-    JSON_TYPES,
     Block,
     Calls,
     Format,
@@ -21,6 +20,7 @@ from chatcodec.formats.records import (
 from chatcodec.parsing.cursor import EAGER, Wait
 from chatcodec.parsing.matching import SPACE, Literal, Pattern, Search, Wake
 from chatcodec.parsing.values import Delimiter
+from chatcodec.schema import JSON_TYPES
 
 _SYNONYMS = ("arguments", "parameters")
 

@@ -5,7 +5,7 @@ This changes only what the model is shown. The parser and the grammar get the ca
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.limits import Limits

@@ -11,9 +11,9 @@ from functools import lru_cache, reduce
 
 from chatcodec.schema import NUMBERS, Clause, Walk
 
-from ..automata import meet
+from ..automata import intersect
 from ..plans import Edges, TooLarge, explore, graph
-from ..tree import EMPTY, NEVER, Node, Text, choice, common, either, literal, one_of, optional, repeat, rule, seq, span
+from ..tree import EMPTY, NEVER, Exact, Node, choice, either, literal, one_of, optional, repeat, rule, seq, span
 
 type Bound = tuple[Fraction, bool]
 """A limit, and whether it is itself left out."""
@@ -26,10 +26,10 @@ _MOST_MULTIPLES = 1000
 _TENTH, _MOST_POWER = Fraction(1, 10), 20
 
 _DIGIT = span("0", "9")
-_MINUS, _POINT = Text("-"), Text(".")
-INTEGER = common("integer", seq(optional(_MINUS), either(Text("0"), seq(span("1", "9"), repeat(_DIGIT, 0, 19)))))
+_MINUS, _POINT = Exact("-"), Exact(".")
+INTEGER = rule("integer", seq(optional(_MINUS), either(Exact("0"), seq(span("1", "9"), repeat(_DIGIT, 0, 19)))))
 _EXPONENT = seq(one_of("eE"), optional(one_of("+-")), repeat(_DIGIT, 1, 2))
-NUMBER = common("number", seq(INTEGER, optional(seq(_POINT, repeat(_DIGIT, 1, 20))), optional(_EXPONENT)))
+NUMBER = rule("number", seq(INTEGER, optional(seq(_POINT, repeat(_DIGIT, 1, 20))), optional(_EXPONENT)))
 
 
 def numbers(clause: Clause, walk: Walk) -> tuple[Node, Node]:
@@ -44,8 +44,10 @@ def numbers(clause: Clause, walk: Walk) -> tuple[Node, Node]:
     if clause.constants is not None:
         values = {_exact(value): value for kind, value in clause.constants if kind in clause.kinds & NUMBERS}
         kept = [n for n in values if _is_within(n, low, high) and n not in holes and not any(n % s for s in steps)]
-        integral = [Text(str(n)) for n in kept if not n % 1]
-        return choice([*integral, *(Text(repr(values[n])) for n in kept if type(values[n]) is float)]), choice(integral)
+        integral = [Exact(str(n)) for n in kept if not n % 1]
+        return choice([*integral, *(Exact(repr(values[n])) for n in kept if type(values[n]) is float)]), choice(
+            integral
+        )
     if not (low or high or steps or holes) and whole:
         return NUMBER if fractional else INTEGER, INTEGER
     edges = [(hole, True) for hole in holes]
@@ -115,12 +117,12 @@ def _multiples(step: Fraction, low: Bound | None, high: Bound | None) -> Node:
         return remainder * 10 ** (places - (decimals or 0)) % modulus == 0, edges
 
     start: tuple[int, int | None] = (0, None)
-    digits = graph(explore(start, advance), tuple(map(Text, "0123456789.")))
-    divisible = either(Text("0"), seq(optional(_MINUS), digits, literal("0" * zeros)))
+    digits = graph(explore(start, advance), tuple(map(Exact, "0123456789.")))
+    divisible = either(Exact("0"), seq(optional(_MINUS), digits, literal("0" * zeros)))
     if low or high:
-        return meet([divisible, _between(low, high, True, bool(places))])
-    plain = seq(optional(_MINUS), either(Text("0"), seq(span("1", "9"), repeat(_DIGIT))))
-    return meet([divisible, seq(plain, optional(seq(_POINT, repeat(_DIGIT, 1))))])
+        return intersect([divisible, _between(low, high, True, bool(places))])
+    plain = seq(optional(_MINUS), either(Exact("0"), seq(span("1", "9"), repeat(_DIGIT))))
+    return intersect([divisible, seq(plain, optional(seq(_POINT, repeat(_DIGIT, 1))))])
 
 
 def _negated(bound: Bound | None) -> Bound | None:
@@ -155,7 +157,7 @@ def _magnitudes(low: Bound | None, high: Bound | None, whole: bool, fractional: 
             ceiling = (_decimals(high[0]), high[1]) if units == last else None
             floor = floor if whole or floor[0] else ("", True)
             room = _EXACT_DIGITS - (len(str(units)) if units else 0)
-            parts.append(seq(Text(f"{units}."), _fractions(floor, ceiling, room)))
+            parts.append(seq(Exact(f"{units}."), _fractions(floor, ceiling, room)))
         inner = seq(_integers(first + 1, min(last - 1, _LARGEST if whole else 10**9)), _POINT)
         parts.append(seq(inner, repeat(_DIGIT, 1, 20) if whole else _fractions(("", True), None, 5)))
         parts.append(_small(low, high))
@@ -170,7 +172,7 @@ def _small(low: Bound, high: Bound) -> Node:
     if not powers:
         return NEVER
     mantissa = seq(span("1", "9"), optional(seq(_POINT, repeat(_DIGIT, 1, _EXACT_DIGITS - 1))))
-    return seq(mantissa, one_of("eE"), _MINUS, optional(Text("0")), _integers(powers[0], powers[-1]))
+    return seq(mantissa, one_of("eE"), _MINUS, optional(Exact("0")), _integers(powers[0], powers[-1]))
 
 
 def _integers(least: int, most: int) -> Node:
@@ -212,6 +214,8 @@ def _fractions(floor: tuple[str, bool], ceiling: tuple[str, bool] | None, room: 
         if digit == "0" and prefix:
             # The same number, without some or all of its closing zeros.
             short = prefix.rstrip("0") or "0"
-            parts.append(seq(Text(short), repeat(Text("0"), 0, len(prefix) - len(short)) if short != prefix else EMPTY))
+            parts.append(
+                seq(Exact(short), repeat(Exact("0"), 0, len(prefix) - len(short)) if short != prefix else EMPTY)
+            )
         least += count * 10**free
     return choice(parts)

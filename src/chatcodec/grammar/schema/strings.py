@@ -3,7 +3,7 @@
 from chatcodec.schema import Clause, Subschema, Walk
 
 from ..analysis import lengths
-from ..automata import admits, meet
+from ..automata import admits, intersect
 from ..plans import TooLarge
 from ..regex import UnsupportedPattern, from_pattern
 from ..tree import ANY, ANYTHING, NEVER, Chars, Node, Repeat, choice, literal, repeat
@@ -97,7 +97,7 @@ def strings(clause: Clause, walk: Walk) -> Node:
 def narrowed(node: Node, keep: list[Node], drop: list[Node], walk: Walk, sub: Subschema, keyword: str) -> Node:
     """The node, cut down as a keyword asks; or as it is, with a note."""
     try:
-        return meet([node, *keep], drop)
+        return intersect([node, *keep], drop)
     except TooLarge:
         walk.cannot_enforce(sub, keyword)
         return node

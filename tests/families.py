@@ -118,6 +118,7 @@ VARIANTS: dict[str, Format] = {
         separator="",
     ),
     "no_closer": chatml(call=("[CALL]{name}[ID]{id}[ARGS]{args}", "[CALL]{name}[ARGS]{args}"), separator=""),
+    "opener_ends_reasoning": chatml(call=("<|call|>{name}<|args|>{args}",), separator="", ends_reasoning=True),
     "xml_entities": _tags(escape="xml", escaped_keys=True),
     "cdata": _tags(escape="cdata"),
     "json_in_tags": _tags(quote='"', escape="backslash"),

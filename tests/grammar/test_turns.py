@@ -185,6 +185,38 @@ def test_no_token_can_run_past_a_trigger(format):
     assert all(llama.admits(replayed + tail) for tail in ("s", "ing", "_x", " x"))
 
 
+@pytest.mark.parametrize("family", ["tagged_json", "key_in_tag", "typed_tags", "python_call", "json_array"])
+@pytest.mark.parametrize("fence", ["```", "~~~~"])
+def test_a_fence_around_a_call_can_be_closed(family, fence):
+    format = FORMATS[family]
+    example = f"A call looks like this:\n\n{fence}xml\n{written(format, WEATHER)}\n{fence}\n\nI have not run it.\n"
+    for parallel in (True, False):
+        for engine in engines(constraint(format, TOOLS, parallel=parallel)):
+            assert engine.admits(example)
+            assert engine.admits(example + written(format, NOTE)) == parallel
+            assert not engine.admits(example + written(format, WRONG[0]))
+            assert engine.admits(f"Now:\n{fence}\n{written(format, WEATHER)}")
+            assert not engine.admits(f"Now:\n{fence}\n{written(format, WRONG[0])}")
+            assert not engine.admits(written(format, WEATHER) + "\nAnd more words.")
+
+
+@pytest.mark.parametrize("choice", ["required", "auto"])
+def test_a_call_s_opener_may_be_what_ends_the_reasoning(choice):
+    format = variant("name_then_json", ends_reasoning=True)
+    for opening, start in ((Opening(), "<think>\nHm."), (IN_REASONING, "Hm.")):
+        for engine in engines(constraint(format, TOOLS, choice, opening)):
+            assert engine.admits(start + written(format, WEATHER))
+            assert engine.admits(f"{start}</think>{written(format, WEATHER)}")
+            assert not engine.admits(start + written(format, WRONG[0]))
+            assert not engine.admits(f"{start}{written(format, WRONG[0])}</think>{written(format, WEATHER)}")
+
+
+@thinkers
+def test_a_forced_call_may_follow_a_lone_closer(format):
+    for engine in engines(constraint(format, TOOLS, "required")):
+        assert engine.admits(format.reasoning.close[0] + written(format, WEATHER))
+
+
 def test_an_opener_in_the_prompt_must_be_followed_up():
     format = ALL["recipients"]
     for engine in engines(constraint(format, TOOLS, opening=Opening(written=">>>"))):

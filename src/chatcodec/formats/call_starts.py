@@ -57,6 +57,12 @@ def call_starts(format: Format) -> tuple[CallStart, ...]:
     return tuple(replace(start, commitment=_earliest(start, starts)) for start in starts)
 
 
+def reasoning_enders(format: Format) -> tuple[str, ...]:
+    """The commitments that end the reasoning, as its closers do."""
+    starts = call_starts(format) if format.calls and format.calls.ends_reasoning else ()
+    return tuple(dict.fromkeys(start.commitment for start in starts if start.commitment and not start.anchored))
+
+
 def _start(calls: Calls, section: str, pattern: str, others: tuple[str, ...]) -> CallStart:
     """`others` are the literals of the turn that are no part of a call."""
     lead, slot, *_ = split(pattern)

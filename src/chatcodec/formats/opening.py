@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chatcodec.formats.call_starts import CallStart, call_starts
+from chatcodec.formats.call_starts import CallStart, call_starts, reasoning_enders
 from chatcodec.formats.records import Format
 
 LONGEST_ANSWER = 16_000
@@ -39,6 +39,8 @@ def opening(format: Format, tail: str, prefilled: str = "") -> Opening:
     while True:
         if reasoning and (inside := _after(reasoning.open, rest, at)) is not None:
             closed = _after_first(reasoning.close, rest, inside)
+            if calls := [at for text in reasoning_enders(format) if (at := rest.find(text, inside, closed)) >= 0]:
+                closed = min(calls)
             if closed is None:
                 return Opening(place="reasoning", continued=bool(rest[inside:].strip()))
             at, reasoned = closed, True

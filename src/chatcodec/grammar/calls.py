@@ -171,6 +171,7 @@ class CallGrammar:
 
     def __init__(self, frame: CallFrame, arguments: dict[str, Node], parallel: bool, outer: Iterable[str]) -> None:
         self.frame = frame
+        self.parallel = parallel
         self._arguments = arguments
         self._calls: dict[CallPattern, Node] = {}
         self._call = rule("call", choice(map(self._call_in, frame.asked)))

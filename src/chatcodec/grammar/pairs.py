@@ -125,7 +125,9 @@ class PairLayout(Layout):
             return rule("value", self._unquoted(pattern, value, scalars))
         others = rule("value", either(scalars, value.array, value.object))
         is_quoted_too = pairs.quoting == "all" and value.strings is NEVER
-        quoted = seq(marker(pairs.quote), others, marker(pairs.quote)) if is_quoted_too else NEVER
+        # A string inside a quoted list or object takes the other quote, which JSON does not have.
+        inside = others if pairs.notation == "python" else scalars
+        quoted = seq(marker(pairs.quote), inside, marker(pairs.quote)) if is_quoted_too else NEVER
         bare = (
             _BARE
             if pairs.quoting == "none" and pairs.separator == ", " and others is NEVER and value.strings is ANYTHING

@@ -11,10 +11,11 @@ from typing import Literal
 from msgspec import Struct
 
 from chatcodec.base.errors import RequestError
+from chatcodec.formats.call_starts import reasoning_enders
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format, atoms
 
-from .heads import Stem
+from .heads import Stem, stem
 
 _REACH = 1000
 """How far a pattern looks for a call. Where it has to look from a fixed place, the grammar takes over after that."""
@@ -75,15 +76,15 @@ def triggers_for(
     if reasoning is None or opening.reasoned or opening.place == "content":
         places = _group(filter(None, ["^" * (opening.place == "start"), closers]))
         found = [
-            GrammarTrigger("word", stem[0][0])
-            if len(stem) == len(stem[0]) == 1
-            else GrammarTrigger("pattern", _spelled(stem))
-            for stem in anywhere
+            GrammarTrigger("word", each[0][0])
+            if len(each) == len(each[0]) == 1
+            else GrammarTrigger("pattern", _spelled(each))
+            for each in anywhere
         ]
         return (*found, GrammarTrigger("pattern", f"{places}({first})")) if first and places else tuple(found)
     later = _group([*map(_spelled, anywhere), *([closers + first] if first else ())])
     answer = "|".join(filter(None, [first, rf"[\s\S]{{0,{_REACH}}}?{later}", rf"[\s\S]{{{_REACH}}}"]))
-    patterns = [f"{_any_of(reasoning.close)}({answer})"]
+    patterns = [f"{_any_of(reasoning.close)}({answer})", *(_spelled(stem(text)) for text in reasoning_enders(format))]
     if opening.place == "start":
         patterns.append(f"^(?!{_BLANK}{_any_of(reasoning.open)})({answer})")
     return tuple(GrammarTrigger("pattern", pattern) for pattern in patterns)
@@ -94,8 +95,8 @@ def _group(alternatives: Iterable[str]) -> str:
     return f"(?:{'|'.join(listed)})" if len(listed) > 1 else "".join(listed)
 
 
-def _spelled(stem: Stem) -> str:
-    return _BLANK.join(_group(map(escaped, spellings)) for spellings in stem)
+def _spelled(found: Stem) -> str:
+    return _BLANK.join(_group(map(escaped, spellings)) for spellings in found)
 
 
 def _any_of(literals: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from chatcodec.formats.call_starts import CallStart
+from chatcodec.formats.call_starts import FENCES, CallStart, reasoning_enders
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Block, Format, markers_in
 
@@ -52,10 +52,12 @@ def forced_turn(format: Format, opening: Opening, calls: Node, answer: Node) -> 
     rest = rule("rest", either(calls, inside if content.open else NEVER, answer if is_bare else NEVER))
     if format.reasoning is None or opening.reasoned:
         return seq(GAP, rest)
-    thought = _reasoning(format.reasoning, seq(GAP, rest))
+    thought = _reasoning(format, format.reasoning, seq(GAP, rest), calls)
     if opening.place == "reasoning":
         return thought
-    return seq(GAP, either(rest, seq(_markers(format.reasoning.open), thought)))
+    # A model that does not think may write the closer alone.
+    skipped = seq(_markers(format.reasoning.lone_closers), GAP, rest)
+    return seq(GAP, either(rest, skipped, seq(_markers(format.reasoning.open), thought)))
 
 
 class FreeText(Struct, frozen=True):
@@ -88,9 +90,20 @@ def free_turn(
     anchored: Exits = []
     for start, pattern in calls.frame.starts.items() if calls else ():
         assert calls
-        (anchored if start.anchored else anywhere).extend(_exits(start, pattern, calls))
+        found = _exits(start, pattern, calls)
+        if start.anchored:
+            anchored += found
+        else:
+            anywhere += found
+    if anywhere:
+        assert calls
+        # Calls that a fence closes on were only shown, so the answer goes on. If one call is all that is allowed, no
+        # other may follow: the grammar does not know whether the fence was ever opened.
+        onward = in_content if calls.parallel else scan(text.in_content, [(EMPTY, EMPTY)], controls="foreign")
+        shown = rule("shown", optional(seq(choice(map(Exact, FENCES)), onward)))
+        anywhere = [(lead, seq(rest, shown)) for lead, rest in _merged(anywhere)]
     after_marker = Ref("answer") if text.anchored else in_content
-    exits = [(EMPTY, EMPTY), *_merged(anywhere), *((Marker(stop), EMPTY) for stop in _inner_stops(format))]
+    exits = [(EMPTY, EMPTY), *anywhere, *((Marker(stop), EMPTY) for stop in _inner_stops(format))]
     # A closer that a longer one starts with is the last before the stop: what came next would be taken for that one.
     closers = [literal.strip() for literal in content.close]
     final = [closer for closer in closers if any(other != closer and other.startswith(closer) for other in closers)]
@@ -102,7 +115,7 @@ def free_turn(
     ):
         exits += [(Marker(literal.strip()), target) for literal in literals]
     first = _merged(anchored)
-    thought = _reasoning(reasoning, between) if reasoning else NEVER
+    thought = _reasoning(format, reasoning, between, calls.whole() if calls else NEVER) if reasoning else NEVER
     thinking = [(Marker(literal.strip()), thought) for literal in reasoning.open] if reasoning else []
     rules["content"] = scan(text.in_content, exits, controls="foreign")
     rules["answer"] = either(scan(GAP, first), scan(text.after_marker, exits, controls="foreign"))
@@ -118,11 +131,12 @@ def _markers(literals: Iterable[str]) -> Node:
     return choice(Marker(trimmed(literal)) for literal in literals)
 
 
-def _reasoning(block: Block, then: Node) -> Node:
-    """It must close: the parser takes a call inside reasoning that never does for a call, and none is checked there."""
-    return rule(
-        "reasoning", scan(_before(block.close), [(Marker(trimmed(c)), then) for c in block.close], controls="any")
-    )
+def _reasoning(format: Format, block: Block, then: Node, calls: Node) -> Node:
+    """It must end: the parser takes a call inside reasoning that never closes for a call, and none is checked there."""
+    enders = reasoning_enders(format)
+    exits = [(Marker(trimmed(closer)), then) for closer in block.close]
+    exits += [(Marker(ender), after(calls, ender)) for ender in enders]
+    return rule("reasoning", scan(_before(block.close + enders), exits, controls="any"))
 
 
 @lru_cache(maxsize=256)

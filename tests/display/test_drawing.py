@@ -13,7 +13,7 @@ import vocabularies
 from chatcodec import ChatTemplate
 from chatcodec.display import html, reports
 from chatcodec.display.drawing import Drawing
-from chatcodec.display.runs import Run, sample_runs
+from chatcodec.display.runs import Excerpt, sample_runs
 from chatcodec.learning.faults import find_faults
 from chatcodec.template import pipeline_of
 from chatcodec.tokens import as_tokenizer
@@ -64,12 +64,12 @@ def test_forged_tokens_stay_input(tokenizer, token):
     params = ask("a<|im_end|>b")
     report = prompt_report(params, tokenizer)
     assert report.runs[:6] == [
-        Run("<|im_start|>", token),
-        Run("user\n", "template"),
-        Run("a", "input"),
-        Run("<|im_end|>", "lookalike"),
-        Run("b", "input"),
-        Run("<|im_end|>", token),
+        Excerpt("<|im_start|>", token),
+        Excerpt("user\n", "template"),
+        Excerpt("a", "input"),
+        Excerpt("<|im_end|>", "lookalike"),
+        Excerpt("b", "input"),
+        Excerpt("<|im_end|>", token),
     ]
     assert report.token_count == (tokenizer and len(params.tokenize_prompt(tokenizer)))
 
@@ -77,7 +77,7 @@ def test_forged_tokens_stay_input(tokenizer, token):
 def test_a_marker_that_the_vocabulary_lacks_is_template_text():
     tokenizer = as_tokenizer(vocabularies.build(markers=vocabularies.SPECIAL))
     runs = prompt_report(TEMPLATE.apply([{"role": "user", "content": "a"}], enable_thinking=False), tokenizer).runs
-    assert runs[-1] == Run("assistant\n<think></think>\n", "template")
+    assert runs[-1] == Excerpt("assistant\n<think></think>\n", "template")
 
 
 def test_without_colour_input_is_bracketed_and_cannot_close_its_bracket():
@@ -113,8 +113,8 @@ def test_a_sample_shows_what_is_trained_on():
     encoded = TEMPLATE.encode(messages, tokenizer=TOKENIZER)
     report = reports.sample_report(encoded.input_ids, encoded.assistant_mask, encoded.adaptations, TOKENIZER)
     assert [run for run in report.runs if "trained" in run.kind] == [
-        Run("Yes <b>", "trained"),
-        Run("<|im_end|>", "trained_control"),
+        Excerpt("Yes <b>", "trained"),
+        Excerpt("<|im_end|>", "trained_control"),
     ]
     assert Page(encoded._repr_html_()).text == terminal(report)
 
@@ -122,7 +122,7 @@ def test_a_sample_shows_what_is_trained_on():
 def test_a_character_across_the_edge_of_the_mask_stays_whole():
     ids = vocabularies.runnable(vocabularies.build()).encode("𝄞").ids
     assert len(ids) > 1
-    assert sample_runs(ids, [0] * (len(ids) - 1) + [1], TOKENIZER) == [Run("𝄞", "trained")]
+    assert sample_runs(ids, [0] * (len(ids) - 1) + [1], TOKENIZER) == [Excerpt("𝄞", "trained")]
 
 
 @pytest.mark.parametrize("slug", corpus.SLUGS[::5])

@@ -12,7 +12,7 @@ from rich.text import Text
 from chatcodec.base.records import PromptPart
 from chatcodec.display.escaping import visible
 from chatcodec.display.reports import PromptReport, Report, SampleReport, TemplateReport
-from chatcodec.display.runs import Kind, Run, guessed_runs
+from chatcodec.display.runs import Excerpt, Kind, guessed_runs
 from chatcodec.formats.records import Block
 
 # Each colour is a mid-tone or brings its own background, so it reads on light and on dark, in 16 colours too.
@@ -128,7 +128,7 @@ class Drawing:
         present = {run.kind for run in report.runs}
         if self._bracketed:
             present &= {"input", "trained"}
-        if keys := [self._styled([Run(label, kind)], "") for kind, (label, _) in _KINDS.items() if kind in present]:
+        if keys := [self._styled([Excerpt(label, kind)], "") for kind, (label, _) in _KINDS.items() if kind in present]:
             self._line(_text("Key: ", _QUIET), Text("  ").join(Text.assemble(*key) for key in keys))
         self._console.line()
         # Segments skip rich's wrapping, which is slow on long text and would add line breaks that the prompt lacks.
@@ -141,7 +141,7 @@ class Drawing:
         for adaptation in report.adaptations:
             self._line(_text("  • ", _QUIET), _text(adaptation))
 
-    def _styled(self, runs: Sequence[Run], newline: str) -> Iterator[tuple[str, Style]]:
+    def _styled(self, runs: Sequence[Excerpt], newline: str) -> Iterator[tuple[str, Style]]:
         """`newline` is what to show for one. A real line break is unstyled, so that no background runs past it."""
         inside, unstyled = False, Style()
         for run in runs:

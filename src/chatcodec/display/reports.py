@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from chatcodec.base.records import PromptPart
-from chatcodec.display.runs import Run, guessed_runs, sample_runs, token_runs
+from chatcodec.display.runs import Excerpt, guessed_runs, sample_runs, token_runs
 from chatcodec.formats.records import Format, fill
 from chatcodec.formats.writing import write_calls
 from chatcodec.learning.capabilities import Capabilities
@@ -20,21 +20,21 @@ class TemplateReport(Struct, frozen=True, kw_only=True):
     capabilities: Capabilities
     format_name: str
     format: Format
-    example_call: list[Run]
+    example_call: list[Excerpt]
     stops: list[str]
     """The Format's stops, and the model's end tokens."""
     faults: list[Fault]
 
 
 class PromptReport(Struct, frozen=True, kw_only=True):
-    runs: list[Run]
+    runs: list[Excerpt]
     token_count: int | None
     """None without a tokenizer."""
     adaptations: list[str]
 
 
 class SampleReport(Struct, frozen=True, kw_only=True):
-    runs: list[Run]
+    runs: list[Excerpt]
     token_count: int
     trained_count: int
     adaptations: list[str]
@@ -57,7 +57,7 @@ def template_report(
     )
 
 
-def _example_call(format: Format) -> list[Run]:
+def _example_call(format: Format) -> list[Excerpt]:
     if not (calls := format.calls):
         return []
     call_id = fill(calls.id or "a1b2c3d4e", name=_TOOL, index=str(calls.first_index))

@@ -26,12 +26,12 @@ _SAMPLE_KINDS: dict[tuple[bool, bool], Kind] = {
 }
 
 
-class Run(Struct, frozen=True, gc=False):
+class Excerpt(Struct, frozen=True, gc=False):
     text: str
     kind: Kind
 
 
-def token_runs(parts: Sequence[PromptPart], ids: Iterable[int], tokenizer: Tokenizer) -> list[Run]:
+def token_runs(parts: Sequence[PromptPart], ids: Iterable[int], tokenizer: Tokenizer) -> list[Excerpt]:
     """The runs of a prompt that has these ids."""
     used = set(ids)
     # A token's flags can keep it from matching, and then it is not among the ids.
@@ -39,24 +39,24 @@ def token_runs(parts: Sequence[PromptPart], ids: Iterable[int], tokenizer: Token
     return list(_cut(parts, kinds))
 
 
-def guessed_runs(parts: Sequence[PromptPart], known: Iterable[str]) -> list[Run]:
+def guessed_runs(parts: Sequence[PromptPart], known: Iterable[str]) -> list[Excerpt]:
     """The runs of a prompt with no tokenizer. `known` are markers, whatever their shape."""
     shaped = (marker for text in {part.text for part in parts if not part.is_input} for marker in markers_in(text))
     return list(_cut(parts, dict.fromkeys((*known, *shaped), "marker")))
 
 
-def _cut(parts: Sequence[PromptPart], kinds: dict[str, Kind]) -> Iterator[Run]:
+def _cut(parts: Sequence[PromptPart], kinds: dict[str, Kind]) -> Iterator[Excerpt]:
     splitter = Splitter([Control(text, number) for number, text in enumerate(kinds)])
     for part in parts:
         pieces, controls = splitter.split([PromptPart(part.text, False)])
         for piece, control in zip(pieces, [*controls, None], strict=True):
             if piece:
-                yield Run(piece, "input" if part.is_input else "template")
+                yield Excerpt(piece, "input" if part.is_input else "template")
             if control:
-                yield Run(control.text, "lookalike" if part.is_input else kinds[control.text])
+                yield Excerpt(control.text, "lookalike" if part.is_input else kinds[control.text])
 
 
-def sample_runs(ids: Sequence[int], mask: Sequence[int], tokenizer: Tokenizer) -> list[Run]:
+def sample_runs(ids: Sequence[int], mask: Sequence[int], tokenizer: Tokenizer) -> list[Excerpt]:
     """A character that lies across the edge of the mask goes with its last token."""
     controls, runs = set(tokenizer.controls.values()), []
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -65,5 +65,5 @@ def sample_runs(ids: Sequence[int], mask: Sequence[int], tokenizer: Tokenizer) -
     for kind, group in groupby(kinds):
         start, done = done, done + sum(1 for _ in group)
         if text := decoder.decode(b"".join(map(tokenizer.token_bytes, ids[start:done])), done == len(ids)):
-            runs.append(Run(text, kind))
+            runs.append(Excerpt(text, kind))
     return runs

@@ -11,7 +11,7 @@ from chatcodec.jinja.spans import TemplateText, prompt_parts
 from chatcodec.jinja.tojson import to_json
 from chatcodec.schema import type_of
 
-PastCall = tuple[str, str, dict[str, Any]]
+type PastCall = tuple[str, str, dict[str, Any]]
 """Its id, name and arguments."""
 
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"})

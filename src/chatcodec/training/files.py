@@ -4,18 +4,11 @@ This process only moves bytes: the workers decode the rows and serialise the sam
 """
 
 import codecs
-import gc
 import io
 import json
-import multiprocessing
 import os
 import re
-import signal
-import sys
-import threading
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +18,7 @@ from chatcodec.loading.files import decode_text, unreadable
 from chatcodec.request.typed import decode_json
 from chatcodec.training.batches import Batch, BatchEncoder, Tally, import_arrow
 from chatcodec.training.rows import COLUMNS, arrow_rows, unpad
+from chatcodec.training.workers import mapping
 
 _CHUNK_BYTES = 1 << 19
 _IS_PARQUET = {".parquet": True, ".pq": True, ".jsonl": False, ".ndjson": False, ".json": False}
@@ -87,7 +81,9 @@ def encode_file(
         if is_parquet or job.to_parquet:
             import_arrow()  # Once for all the workers.
         is_small = not is_parquet and source.is_file() and source.stat().st_size <= _CHUNK_BYTES
-        run = stack.enter_context(_pool(job, 1 if is_small else workers))
+        # Forked workers share the vocabulary, and all that a first row makes of it and of the template.
+        encoder.encode([(0, [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}])])
+        run = stack.enter_context(mapping(job.run, 1 if is_small else workers))
         write = stack.enter_context(_writer(target, job.to_parquet))
         for output, progress in run(_parquet_chunks(file, source) if is_parquet else _line_chunks(file, source)):
             if progress.faults and not encoder.skip_bad:
@@ -170,57 +166,3 @@ def _writer(target: Path, to_parquet: bool) -> Iterator[Callable[[Any], Any]]:
     finally:
         if draft.exists():
             draft.unlink()
-
-
-_Results = Iterator[tuple[Any, Progress]]
-_worker: dict[str, _Job] = {}
-
-
-@contextmanager
-def _pool(job: _Job, workers: int) -> Iterator[Callable[[Iterator[_Chunk]], _Results]]:
-    """Gives a `map` of the job that keeps the order, and reads only a little ahead."""
-    if workers == 1:
-        yield lambda chunks: map(job.run, chunks)
-        return
-
-    def run(chunks: Iterator[_Chunk]) -> _Results:
-        pending: deque[Future[tuple[Any, Progress]]] = deque()
-        for chunk in chunks:
-            pending.append(pool.submit(_work, chunk))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-    # Forked workers share the vocabulary, and all that a first row makes of it and of the template.
-    job.encoder.encode([(0, [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}])])
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-    pool = ProcessPoolExecutor(workers, context, _start_worker, (job,))
-    try:
-        pool.submit(int).result()  # The fork must come before the threads of Arrow and of the progress bar.
-        yield run
-    except BrokenExecutor:
-        raise LoadError("a worker was killed, perhaps for want of memory; try fewer --workers") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_worker(job: _Job) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent cleans up, and stops the workers.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    gc.freeze()  # A collection would write to, and so copy, every page that is shared with the parent.
-    gc.set_threshold(100_000)
-    _worker["job"] = job
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    """A parent that is killed cannot stop its workers, which would wait for work for ever."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)
-
-
-def _work(chunk: _Chunk) -> tuple[Any, Progress]:
-    return _worker["job"].run(chunk)

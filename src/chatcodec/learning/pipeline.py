@@ -44,7 +44,7 @@ class Pipeline:
         self.token = object()
         """Stands for the pipeline in the keys of caches."""
         self._profiles: dict[Program, Profile] = {}
-        self._variants: Cache[Any, Profile] = Cache(_VARIANTS)
+        self._variants: Cache[Any, Profile] = Cache(2 * _VARIANTS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         source = self.tokenizer_source
@@ -81,7 +81,7 @@ class Pipeline:
         if not options:
             return self._profiles.get(program) or self._profiles.setdefault(program, self._learn(program, {}))
         key = program, frozenset(options.items())
-        return self._variants.get(key) or self._variants.put(key, self._learn(program, options))
+        return self._variants.get(key) or self._variants.put(key, self._learn(program, options), 1)
 
     def _learn(self, program: Program, options: Json) -> Profile:
         return Profile(program, options, self.end_tokens, self.format)

@@ -55,7 +55,7 @@ def schema_of(tool: Tool | None) -> Schema:
     if known := _SCHEMAS.get(id(tool)):
         return known[1]
     roots = ([document.root()] for document in [Document(tool.parameters, "", DEFAULT_LIMITS)])
-    return _SCHEMAS.put(id(tool), (tool, _expanded(roots, 0)))[1]
+    return _SCHEMAS.put(id(tool), (tool, _expanded(roots, 0)), 1)[1]
 
 
 def _expanded(alternatives: Iterable[list[Subschema]], depth: int) -> Schema:

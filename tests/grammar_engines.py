@@ -80,7 +80,7 @@ class Gbnf:
         self.grammar = read_gbnf(gbnf, DEFAULT_LIMITS)[0]
 
     def admits(self, text):
-        rules = self.grammar.rules
+        rules = dict(self.grammar.rules)
         return is_nullable(after(self.grammar.root, text, rules), rules_that(is_nullable, rules))
 
     def walk(self, rng, temptations=(), patience=300, longest=None):

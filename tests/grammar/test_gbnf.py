@@ -86,7 +86,7 @@ def test_a_grammar_cannot_go_with_calls():
     "pattern",
     [
         "ab", "^a|b$", "(^a|b)1", "^(a$|b)", "^(?:a|ab)*1?$", r"^[^\d\n]{2,3}$", r"^\w\W", "^.{2}$", r"^(a*)*\x62$",
-        "^(?!ab)(?=.*1)[a-b1]+$", "^a{2,}?$", "^$", r"^[\s\S]b", "^(?P<x>a|)+b$", "^[a-]$",
+        "^(?!ab)(?=.*1)[a-b1]+$", "^a{2,}?$", "^$", r"^[\s\S]b", "^(?P<x>a|)+b$", "^[a-]$", "(?i)^A[B-C]", "(?s)^a.b", "(?i:A)b",
     ],
 )  # fmt: skip
 def test_a_pattern_matches_as_it_does_in_python(pattern):
@@ -102,7 +102,7 @@ def test_unicode_properties():
 
 
 @pytest.mark.parametrize(
-    "pattern", ["(", "a)", "[a", "a**", "a$b", "(?i)a", "(?<=a)b", r"\bx", "[b-a]", "\\", "(" * 999]
+    "pattern", ["(", "a)", "[a", "a**", "a$b", "(?x)a", "(?<=a)b", r"\bx", "[b-a]", "\\", "(" * 999]
 )
 def test_other_patterns_are_refused(pattern):
     with pytest.raises(UnsupportedPattern):

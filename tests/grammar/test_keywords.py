@@ -272,7 +272,6 @@ def doubling(keyword):
         ({"const": float("nan")}, RequestError, "not JSON"),
         (record(a="string"), RequestError, "schema.properties.a: a schema must be"),
         (nested(300), LimitError, "nests"),
-        (array(prefixItems=[N] * 21_000), LimitError, "too many"),
         (record(**{f"k{n}": N | {"minimum": 10**300 + n} for n in range(99)}), LimitError, "schema_nodes"),
         (string(enum=[str(n) for n in range(999)], pattern="^.{0,3000}$"), LimitError, "schema_nodes"),
         (doubling("anyOf"), LimitError, "schema_nodes"),
@@ -281,6 +280,11 @@ def doubling(keyword):
 def test_bad_schemas_get_a_clear_error(schema, error, words):
     with pytest.raises(error, match=words):
         json_schema_to_gbnf(schema, limits=Limits(schema_nodes=50_000))
+
+
+def test_a_list_of_items_that_no_engine_would_load_is_refused():
+    with pytest.raises(LimitError, match="too many"):
+        json_schema_to_gbnf(array(prefixItems=[N] * 21_000))
 
 
 def test_shared_refs_are_printed_once():

@@ -69,15 +69,15 @@ def size_of(*roots: object) -> int:
     It looks into containers, records and instances, but not into functions, classes or native objects. An object with
     an `nbytes`, as numpy's arrays have, is taken at its word.
     """
-    size, seen, level = 0, set[int](), list(roots)
+    size, seen, level = 0, set[int](), list[Any](roots)
     while level:
         fresh = {id(each): each for each in level if id(each) not in seen}
         seen.update(fresh)
         size += sum(map(getsizeof, fresh.values()))
         level = []
         for each in fresh.values():
-            if (parts := _parts_of(type(each))) is _stated:
-                size += _stated(each)
+            if (parts := _parts_of(each.__class__)) is _stated:
+                size += parts(each)
             elif parts:
                 level += parts(each)
     return size
@@ -88,7 +88,7 @@ def _stated(holder: Any) -> Any:
 
 
 @cache
-def _parts_of(kind: Any) -> Callable[[Any], Iterable[Any]] | None:
+def _parts_of(kind: Any) -> Callable[[Any], Any] | None:
     """How to list what an object of this type holds."""
     if hasattr(kind, "nbytes"):
         return _stated

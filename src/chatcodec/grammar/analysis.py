@@ -4,17 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 
+from .metering import spend
 from .tree import Chars, Choice, Exact, Graph, Intersection, Lexeme, Node, Ref, Repeat, Rule, Scan, Seq, descendants
 
 
 def is_nullable(node: Node, nullable: Container[str] = ()) -> bool:
     """Whether the node matches the empty text, given the rules that do."""
-    return _has_path(node, nullable, False, {})
+    return _asked(node, nullable, False)
 
 
 def can_end(node: Node, ending: Container[str]) -> bool:
     """Whether the node matches any finite text, given the rules that do."""
-    return _has_path(node, ending, True, {})
+    return _asked(node, ending, True)
 
 
 def rules_that(test: Callable[[Node, Container[str]], bool], rules: Mapping[str, Node]) -> set[str]:
@@ -40,6 +41,13 @@ def refs(node: Node) -> Iterator[str]:
     return (part.key for part in descendants(node) if isinstance(part, Ref))
 
 
+def _asked(node: Node, rules: Container[str], through_text: bool) -> bool:
+    known: dict[int, bool] = {}
+    answer = _has_path(node, rules, through_text, known)
+    spend(len(known) // 2)
+    return answer
+
+
 def _has_path(node: Node, rules: Container[str], through_text: bool, known: dict[int, bool]) -> bool:
     def passes(part: Node) -> bool:
         if id(part) not in known:
@@ -63,6 +71,7 @@ def _has_path(node: Node, rules: Container[str], through_text: bool, known: dict
             return passes(text) and any(passes(lead) and passes(rest) for lead, rest in exits)
         case Graph(plan, labels, start):
             reached, seen = [start], {start}
+            spend(plan.edges // 5 * through_text)
             for number in reached:
                 for path, target in plan.states[number].edges:
                     if target not in seen and all(passes(labels[label]) for label in path):

@@ -8,33 +8,18 @@ some text reaches becomes one state of the result. That state accepts if all the
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import lru_cache
+from collections.abc import Callable, Iterable
 
-from chatcodec.base.errors import LimitError
-from chatcodec.schema import Budget
+from chatcodec.schema import ranges
+from chatcodec.schema.ranges import Ranges
 
-from . import ranges
-from .plans import Edges, TooLarge, explore
-from .ranges import Ranges
-from .tree import NEVER, Chars, Choice, Exact, Graph, Intersection, Lexeme, Marker, Node, Repeat, Rule, Seq
+from .metering import TooLarge, remembered, spend
+from .plans import Edges, explore
+from .tree import ANY, NEVER, Chars, Choice, Exact, Graph, Intersection, Lexeme, Marker, Node, Repeat, Rule, Seq, repeat
 
 _MOST_WORK = 300_000
 _WORK_PER_NODE = 5
-
-_BUDGET: ContextVar[Budget | None] = ContextVar("budget", default=None)
-
-
-@contextmanager
-def metered(budget: Budget) -> Iterator[None]:
-    """Count the automata that are built meanwhile against a request's budget."""
-    try:
-        with _BUDGET.set(budget):
-            yield
-    except TooLarge:
-        raise LimitError("a schema lists too many properties or items: it makes too large a grammar") from None
+_MOST_COUNTED_STATES = 8000
 
 
 def intersect(keep: Iterable[Node], drop: Iterable[Node] = ()) -> Node:
@@ -45,20 +30,37 @@ def intersect(keep: Iterable[Node], drop: Iterable[Node] = ()) -> Node:
 
 def determinized(keep: tuple[Node, ...], drop: tuple[Node, ...] = ()) -> Node:
     """Raises `TooLarge`."""
-    if (node := _attempted(keep, drop)) is None:
-        raise TooLarge
-    return node
+    return _subsets(keep, drop)
 
 
-@lru_cache(maxsize=128)
-def _attempted(keep: tuple[Node, ...], drop: tuple[Node, ...]) -> Node | None:
-    """A failure costs the most, so it is remembered too: every URL in a pydantic model fails alike."""
-    try:
-        return _subsets(keep, drop)
-    except TooLarge:
-        return None
+def no_longer_than(node: Node, most: int) -> Node:
+    """The node's texts of at most so many characters. Raises `TooLarge`."""
+    return _counted(node if isinstance(node, Intersection) else determinized((node,)), most)
 
 
+@remembered
+def _counted(node: Node, most: int) -> Node:
+    """A state for each pair of the automaton's state and the length so far. They are counted before any is made."""
+    if not (isinstance(node, Intersection) and isinstance(node.graph, Graph)):
+        return NEVER
+    states, size, layer = node.graph.plan.states, 0, {0}
+    for _ in range(most):
+        spend(sum(1 + len(states[number].edges) for number in layer) // 20)
+        if not (layer := {target for number in layer for _, target in states[number].edges}):
+            break
+        if (size := size + len(layer)) > _MOST_COUNTED_STATES:
+            raise TooLarge
+
+    def step(key: tuple[int, int]) -> tuple[bool, Edges[tuple[int, int]]]:
+        state, length = states[key[0]], key[1]
+        return state.accepts, [(labels, (target, length + 1)) for labels, target in state.edges if length < most]
+
+    plan = explore((0, 0), step)
+    keep = (*node.keep, repeat(ANY, 0, most))
+    return Intersection(keep, node.drop, Graph(plan, node.graph.labels)) if plan else NEVER
+
+
+@remembered
 def _subsets(keep: tuple[Node, ...], drop: tuple[Node, ...]) -> Node:
     machine = _Machine()
     starts, ends = [], []
@@ -68,17 +70,21 @@ def _subsets(keep: tuple[Node, ...], drop: tuple[Node, ...]) -> Node:
     kept_ends, dropped_ends = set(ends[: len(keep)]), set(ends[len(keep) :])
     parts = list(zip(starts, [*starts[1:], len(machine.moves)], strict=True))[: len(keep)]
     points = sorted({point for moves in machine.moves for members, _ in moves for point in _points(members)})
-    masks = {members: _mask(members, points) for members in {m for moves in machine.moves for m, _ in moves}}
+    sets = {members for moves in machine.moves for members, _ in moves}
+    machine.spend(sum(map(len, sets)) * (1 + len(points) // 2000))
+    masks = {members: _mask(members, points) for members in sets}
     moves = [[(masks[members], target) for members, target in listed] for listed in machine.moves]
     labels: dict[int, int] = {}
+    width = 1 + len(points) // 2000
 
     def is_doomed(states: frozenset[int]) -> bool:
+        machine.spend(len(parts) * len(states) // 20)
         dead_part = any(all(not first <= state < end for state in states) for first, end in parts)
         return dead_part or not states.isdisjoint(sinks)
 
     def step(states: frozenset[int]) -> tuple[bool, Edges[frozenset[int]]]:
         reached: dict[frozenset[int], int] = {}
-        for mask, targets in _split(move for state in states for move in moves[state]):
+        for mask, targets in _split((move for state in states for move in moves[state]), width, machine.spend):
             closed = machine.closure(targets)
             if not is_doomed(closed):
                 reached[closed] = reached.get(closed, 0) | mask
@@ -89,6 +95,7 @@ def _subsets(keep: tuple[Node, ...], drop: tuple[Node, ...]) -> Node:
     plan = explore(machine.closure(starts), step)
     if plan is None:
         return NEVER
+    machine.spend(len(labels) * len(points) * width // 10)
     return Intersection(keep, drop, Graph(plan, tuple(Chars(_members(mask, points)) for mask in labels)))
 
 
@@ -111,12 +118,10 @@ class _Machine:
         self.jumps: list[list[int]] = []
         self.loops_on_all: list[int] = []
         self.work = 0
-        self.budget = _BUDGET.get()
 
     def spend(self, work: int) -> None:
         self.work += work
-        if self.budget:
-            self.budget.spend(-(-work // _WORK_PER_NODE))
+        spend(-(-work // _WORK_PER_NODE))
         if self.work > _MOST_WORK:
             raise TooLarge
 
@@ -132,6 +137,7 @@ class _Machine:
         """Add the node after a state, and give the state in which it ends."""
         match node:
             case Chars(members):
+                self.spend(len(members) // 4)
                 self.moves[at].append((members, at := self.state()))
             case Exact(text) | Marker(text):
                 for code in map(ord, text):
@@ -140,6 +146,7 @@ class _Machine:
                 for item in items:
                     at = self.add(item, at)
             case Choice(items):
+                self.spend(len(items))
                 at = self.state(*[self.add(item, at) for item in items])
             case Rule(_, body) | Lexeme(body) | Intersection(_, _, body):
                 at = self.add(body, at)
@@ -156,6 +163,7 @@ class _Machine:
 
     def _add_repeat(self, node: Repeat, at: int) -> int:
         for _ in range(node.least):
+            self.spend(1)
             at = self.add(node.item, at)
         if node.most is None:
             loop = self.state(at)
@@ -165,6 +173,7 @@ class _Machine:
             return self.state(loop)
         ends = [at]
         for _ in range(node.most - node.least):
+            self.spend(1)
             ends.append(self.add(node.item, ends[-1]))
         return self.state(*ends)
 
@@ -194,13 +203,14 @@ def _members(mask: int, points: list[int]) -> Ranges:
     return ranges.merged((points[bit], points[bit + 1] - 1) for bit in range(mask.bit_length()) if mask >> bit & 1)
 
 
-def _split(moves: Iterable[tuple[int, int]]) -> list[tuple[int, list[int]]]:
+def _split(moves: Iterable[tuple[int, int]], width: int, spend: Callable[[int], None]) -> list[tuple[int, list[int]]]:
     """Disjoint masks, each with every state that its characters lead to."""
     by_mask: dict[int, list[int]] = {}
     for mask, target in moves:
         by_mask.setdefault(mask, []).append(target)
     groups: list[tuple[int, list[int]]] = []
     for mask, targets in by_mask.items():
+        spend(len(groups) * width // 8)
         refined = []
         for other, theirs in groups:
             if other & mask:

@@ -1,48 +1,49 @@
 """From a request's tools, schema or grammar to a `Constraint`, which gives each engine its own form of it."""
 
-import re
+__lazy_modules__ = ["chatcodec.grammar.sampler", "chatcodec.tokens"]
+
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
-from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.cache import ENTRY_BYTES, MB, Cache, size_of
+from chatcodec.base.errors import RequestError
 from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 from chatcodec.base.records import Tool
 from chatcodec.formats.opening import LONGEST_ANSWER, Opening
 from chatcodec.formats.records import Calls, Format
-from chatcodec.schema import Budget, Document, Walk
+from chatcodec.schema import Budget, Document, Walk, check_depth
+from chatcodec.tokens import Tokenizer
 
-from .automata import metered
 from .calls import CallGrammar, frame_of
 from .derivative import after
 from .gbnf import to_gbnf
 from .lark import to_lark
+from .metering import Meter, metered
 from .notation import Brackets
 from .pairs import layout_of
 from .reader import read_gbnf
+from .sampler import GrammarSampler
 from .schema.values import Values
 from .tree import NEVER, Grammar, Node, rule
 from .triggers import GrammarTrigger, sampler_triggers, triggers_for
 from .turn import forced_turn, free_text, free_turn
-
-if TYPE_CHECKING:
-    from chatcodec.tokens import Tokenizer
-
-    from .sampler import GrammarSampler
 
 _ANSWER = Brackets(any_order=False)
 """An answer keeps the schema's order of keys, which is how callers make a model give its reasons first."""
 _ARGUMENTS = Brackets(any_order=True)
 _NO_PARAMETERS: dict[str, Any] = {"properties": {}}
 _PATTERN_TRIGGER = 2
-_JSON_PIECE = re.compile(r'"(?:[^"\\]|\\.)*+"?|[][{}]')
-_NESTS = {"[": 1, "{": 1, "]": -1, "}": -1}
+_TEXTS: Cache[tuple[object, str], str] = Cache(32 * MB)
+_SAMPLERS: WeakKeyDictionary[Tokenizer, Cache[object, GrammarSampler]] = WeakKeyDictionary()
+_SAMPLER_ROOM = 64 * MB
 
 
 class Constraint:
-    """`gbnf` is for llama.cpp, with `triggers` if it is `lazy`. The other forms cover the whole output."""
+    """`gbnf` is for llama.cpp, with `triggers` if it is `lazy`. The other forms cover the whole output.
+
+    Those are made on demand, and kept in caches of their own, so a constraint never grows past its `size`.
+    """
 
     def __init__(
         self,
@@ -58,39 +59,39 @@ class Constraint:
         self.notes = notes
         self._format = format
         self._whole = whole
-        self._samplers: WeakKeyDictionary[Tokenizer, GrammarSampler] = WeakKeyDictionary()
+        self._token = object()
+        """Stands for this constraint in those caches, without keeping it alive."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Constraint, (self._format, self._whole, self.gbnf, self.triggers, self.notes)
 
-    @cached_property
+    @property
+    def size(self) -> int:
+        """The bytes that it holds, besides the Format."""
+        return size_of(self._whole, self.gbnf, self.triggers, self.notes) + 3 * ENTRY_BYTES
+
+    @property
     def eager_gbnf(self) -> str:
-        return to_gbnf(self._whole)
+        return _TEXTS.get(key := (self._token, "gbnf")) or _TEXTS.put(key, to_gbnf(self._whole))
 
     def lark(self, tokenizer: Tokenizer | None = None) -> str:
         """With a tokenizer, a marker that is a control token may be written as that token."""
         if tokenizer is None:
-            return self._plain_lark
+            return _TEXTS.get(key := (self._token, "lark")) or _TEXTS.put(key, to_lark(self._whole, {}))
         ends = self._end_ids(tokenizer)
         return to_lark(self._whole, {text: token for text, token in tokenizer.controls.items() if token not in ends})
 
     def sampler(self, tokenizer: Tokenizer) -> GrammarSampler:
-        from .sampler import GrammarSampler
-
-        if tokenizer not in self._samplers:
-            self._samplers[tokenizer] = GrammarSampler(
-                tokenizer.guidance(self._end_ids(tokenizer)), self.lark(tokenizer)
-            )
-        return self._samplers[tokenizer].copy()
+        samplers = _SAMPLERS.get(tokenizer) or _SAMPLERS.setdefault(tokenizer, Cache(_SAMPLER_ROOM))
+        if (sampler := samplers.get(self._token)) is None:
+            sampler = GrammarSampler(tokenizer.guidance(self._end_ids(tokenizer)), self.lark(tokenizer))
+            samplers.put(self._token, sampler)
+        return sampler.copy()
 
     def llama_server_fields(self) -> dict[str, Any]:
         # A word that happens to be one token would be turned into a token trigger, which other spellings get past.
         triggers = [{"type": _PATTERN_TRIGGER, "value": pattern} for pattern in sampler_triggers(self.triggers)[0]]
         return {"grammar": self.gbnf, "grammar_lazy": self.lazy, "grammar_triggers": triggers}
-
-    @cached_property
-    def _plain_lark(self) -> str:
-        return to_lark(self._whole, {})
 
     def _end_ids(self, tokenizer: Tokenizer) -> frozenset[int]:
         """A stop that is also part of a longer literal does not end the output."""
@@ -145,7 +146,8 @@ def constrain(
             triggers = triggers_for(format, opening, text.anywhere, text.anchored)
     is_answering = schema is not None and tool_choice != "required"
     if begun := opening.written or (opening.answer if is_answering else ""):
-        root = after(root, begun, builder.rules)
+        with metered(builder.meter):
+            root = after(root, begun, builder.rules)
         if root is NEVER:
             raise RequestError("the message to continue does not fit the tools or the response format", "messages")
     whole = Grammar(root, builder.rules)
@@ -160,7 +162,7 @@ class _Builder:
         self.rules: dict[str, Node] = {}
         self.notes: dict[str, None] = {}
         self._limits = limits
-        self._budget = Budget(limits.schema_nodes)
+        self.meter = Meter(Budget(limits))
 
     def calls(self, format: Format, calls: Calls, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
         pairs = layout_of(calls.pairs, calls.call) if calls.pairs else None
@@ -169,7 +171,7 @@ class _Builder:
         for number, tool in enumerate(tools):
             path = f"tools[{number}].function.parameters"
             walk = self._walk(tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict)
-            with metered(self._budget):
+            with metered(self.meter):
                 arguments[tool.name] = rule("args", Values(walk, inner, self.rules).arguments(top))
         return CallGrammar(frame_of(format), arguments, parallel, format.content.close if calls.in_content else ())
 
@@ -177,16 +179,14 @@ class _Builder:
         if opening.place == "content" and opening.continued and not (opening.written or opening.answer):
             reason = f"the message to continue must be the start of its JSON, in at most {LONGEST_ANSWER:,} characters"
             raise RequestError(reason, "response_format")
-        steps = (_NESTS.get(piece, 0) for piece in _JSON_PIECE.findall(opening.answer))
-        if max(accumulate(steps), default=0) > (most := self._limits.nesting):
-            raise LimitError(f"the message to continue nests more than {most} deep; raise Limits.nesting")
+        check_depth(opening.answer, self._limits, "the message to continue")
         return rule("answer", self.json(schema, "response_format.json_schema.schema", "response_format", strict))
 
     def json(self, schema: Any, path: str, owner: str, strict: bool) -> Node:
-        with metered(self._budget):
+        with metered(self.meter):
             return _ANSWER.item(Values(self._walk(schema, path, owner, strict), _ANSWER, self.rules).whole())
 
     def _walk(self, schema: Any, path: str, owner: str, strict: bool) -> Walk:
-        walk = Walk(Document(schema, path, self._limits), self._budget, owner, strict)
+        walk = Walk(Document(schema, path, self._limits), self.meter.budget, owner, strict)
         walk.notes = self.notes
         return walk

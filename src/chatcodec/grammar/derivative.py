@@ -1,12 +1,20 @@
-"""What is left of a grammar once some text has been written.
+"""What is left of a grammar once some text has been written, as a prefill needs it.
 
-This is Brzozowski's derivative, taken a character at a time: `"ab" | "ac"* | "d"` after `a` is `"b" | "c" "ac"*`.
+These are Antimirov's partial derivatives, taken a character at a time: after `a`, `"ab" | "ac"* | "d"` leaves the two
+remainders `"b"` and `"c" "ac"*`.
+
+Alternatives that start alike would multiply the remainders at each level of nesting. So, as in a GLL parser, a rule is
+entered once for all who enter it at one place, and what follows it for each of them becomes one new rule. After `[`,
+`x ::= "[" x "]" | "[" x ")" | "1"` leaves `x "]"` and `x ")"`. After a second `[`, it leaves `x "]" then` and
+`x ")" then`, with `then ::= "]" | ")"`. Each level adds a rule, and the remainders stay two.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable
 
-from . import ranges
-from .analysis import is_nullable, rules_that
+from chatcodec.schema import ranges
+
+from .analysis import is_nullable, refs, rules_that
+from .metering import spend
 from .tree import (
     EMPTY,
     NEVER,
@@ -30,60 +38,135 @@ from .tree import (
     seq,
 )
 
+type Rest = tuple[Node, ...]
 
-def after(node: Node, text: str, rules: Mapping[str, Node] | None = None) -> Node:
-    """The texts that complete `text` to one of the node's. `NEVER` if there are none. Without `rules`, a `Ref` must not
-    be reached."""
-    deriver = _Deriver(rules or {})
+
+def after(node: Node, text: str, rules: dict[str, Node] | None = None) -> Node:
+    """The texts that complete `text` to one of the node's. `NEVER` if there are none.
+
+    The rules that the result needs are added to `rules`. Without them, a `Ref` must not be reached.
+    """
+    deriver = _Deriver(rules)
+    remainders: Iterable[Node] = [node]
     for character in text:
-        node = deriver.derive(node, character)
-    return node
+        remainders = deriver.step(remainders, character, rules is not None)
+    left = choice(remainders)
+    waiting = list(refs(left)) if deriver.followers else []
+    while waiting and rules is not None:
+        if (key := waiting.pop()) not in rules and key in deriver.followers:
+            rules[key] = choice(deriver.followers[key])
+            waiting += refs(rules[key])
+    return left
 
 
 class _Deriver:
-    def __init__(self, rules: Mapping[str, Node]) -> None:
-        self._rules = rules
-        self._nullable = rules_that(is_nullable, rules) if rules else set()
+    def __init__(self, rules: dict[str, Node] | None) -> None:
+        self.followers: dict[str, dict[Node, None]] = {}
+        """The alternatives of each new rule."""
+        self.rules = rules or {}
+        self._nullable_rules = rules_that(is_nullable, self.rules)
+        self._nullable: dict[int, tuple[Node, bool]] = {}
+        self._regular: dict[tuple[Node, str], Node] = {}
 
-    def derive(self, node: Node, character: str) -> Node:
-        ways = [way for way in self._ways(node, character) if way is not NEVER]
-        flat = (item for way in ways for item in (way.items if type(way) is Choice else (way,)))
-        return ways[0] if len(ways) == 1 else choice(dict.fromkeys(flat))
+    def step(self, remainders: Iterable[Node], character: str, shares: bool) -> dict[Node, None]:
+        step = _Step(self, character, shares)
+        step.waiting += remainders
+        for node in step.waiting:
+            step.derive(node, ())
+        return step.found
 
-    def _ways(self, node: Node, character: str) -> Iterator[Node]:
+    def regular(self, node: Node, character: str) -> Node:
+        """The derivative of a part that must stay in one piece for the lexer. It has no `Ref`, so it is not deep."""
+        if (key := (node, character)) not in self._regular:
+            self._regular[key] = choice(self.step([node], character, False))
+        return self._regular[key]
+
+    def is_nullable(self, node: Node) -> bool:
+        if id(node) not in self._nullable:
+            self._nullable[id(node)] = node, is_nullable(node, self._nullable_rules)
+        return self._nullable[id(node)][1]
+
+
+class _Step:
+    """Takes one character. `found` are the remainders, and `waiting` the nodes still to derive."""
+
+    def __init__(self, deriver: _Deriver, character: str, shares: bool) -> None:
+        self.deriver = deriver
+        self.character = character
+        self.shares = shares
+        self.found: dict[Node, None] = {}
+        self.waiting: list[Node] = []
+        self._entered: dict[tuple[Node, Rest], bool] = {}
+        self._new_rules: dict[Node, Ref] = {}
+
+    def derive(self, node: Node, rest: Rest) -> bool:
+        """Find the remainders of `node`, each followed by `rest`. True if it has any."""
+        spend(1 + len(rest) // 50)
+        deriver, character = self.deriver, self.character
         match node:
             case Exact(text) | Marker(text) if text[0] == character:
-                yield type(node)(text[1:]) if text[1:] else EMPTY
+                spend(len(text) // 500)
+                return self._found(type(node)(text[1:]) if text[1:] else EMPTY, rest)
             case Chars(members) if ranges.holds(members, character):
-                yield EMPTY
+                return self._found(EMPTY, rest)
             case Seq(items):
+                has_any = False
                 for at, item in enumerate(items):
-                    yield _joined(self.derive(item, character), *items[at + 1 :])
-                    if not is_nullable(item, self._nullable):
+                    has_any |= self.derive(item, items[at + 1 :] + rest)
+                    if at + 1 == len(items) or not deriver.is_nullable(item):
                         break
+                return has_any
             case Choice(items):
-                yield from (self.derive(item, character) for item in items)
+                return sum([self.derive(item, rest) for item in items]) > 0
             case Repeat(item, least, most):
-                yield _joined(self.derive(item, character), repeat(item, max(least - 1, 0), most and most - 1))
-            case Rule(_, body):
-                yield self.derive(body, character)
+                again = node if not least and most is None else repeat(item, max(least - 1, 0), most and most - 1)
+                return self.derive(item, rest if again is EMPTY else (again, *rest))
+            case Ref(key) if key in deriver.followers:
+                if (node, ()) not in self._entered:  # It is always last, and a chain of them may be long.
+                    self._entered[node, ()] = True
+                    self.waiting += deriver.followers[key]
+                return True
             case Ref(key):
-                yield self.derive(self._rules[key], character)
+                return self._enter(node, deriver.rules[key], rest)
+            case Rule(_, body):
+                return self._enter(node, body, rest)
             case Lexeme(body):
-                yield lexeme(self.derive(body, character))
+                return self._found(lexeme(deriver.regular(body, character)), rest)
             case Graph(plan, labels, start):
-                for path, target in plan.states[start].edges:
-                    yield self.derive(Seq((*(labels[n] for n in path), Graph(plan, labels, target))), character)
-            case Intersection(keep, drop, graph) if (rest := self.derive(graph, character)) is not NEVER:
-                dropped = (left for part in drop if (left := self.derive(part, character)) is not NEVER)
-                yield Intersection(tuple(self.derive(part, character) for part in keep), tuple(dropped), rest)
+                edges = plan.states[start].edges
+                return self.derive(
+                    choice(seq(*(labels[n] for n in way), Graph(plan, labels, to)) for way, to in edges), rest
+                )
+            case Intersection(keep, drop, graph) if (left := deriver.regular(graph, character)) is not NEVER:
+                kept, dropped = ([deriver.regular(part, character) for part in parts] for parts in (keep, drop))
+                return self._found(Intersection(tuple(kept), tuple(d for d in dropped if d is not NEVER), left), rest)
             case Scan(text, exits, controls):
-                yield scan(self.derive(text, character), exits, controls)
-                if is_nullable(text):
-                    yield scan(EMPTY, [(self.derive(lead, character), rest) for lead, rest in exits])
-                    yield from (self.derive(rest, character) for lead, rest in exits if is_nullable(lead))
+                has_any = self._found(scan(deriver.regular(text, character), exits, controls), rest)
+                if deriver.is_nullable(text):
+                    spend(len(exits))
+                    begun = scan(EMPTY, [(deriver.regular(lead, character), then) for lead, then in exits])
+                    has_any |= self._found(begun, rest)
+                    has_any |= self.derive(choice(then for lead, then in exits if deriver.is_nullable(lead)), rest)
+                return has_any
+        return False
 
+    def _enter(self, rule: Node, body: Node, rest: Rest) -> bool:
+        followers = self.deriver.followers
+        if not self.shares or not rest or (type(rest[0]) is Ref and rest[0].key in followers):
+            if (rule, rest) not in self._entered:
+                self._entered[rule, rest] = self.derive(body, rest)
+            return self._entered[rule, rest]
+        if rule not in self._new_rules:
+            self._new_rules[rule] = then = Ref(f"then {len(self.deriver.rules)} {len(followers)}")
+            followers[then.key] = {}
+            if not self.derive(body, (then,)):
+                del followers[then.key]  # Nothing was added after it, so its number is free again.
+                self._new_rules[rule] = Ref("")
+        if (key := self._new_rules[rule].key) in followers:
+            followers[key][seq(*rest)] = None
+        return key in followers
 
-def _joined(first: Node, *others: Node) -> Node:
-    """Flat, so that the tree grows no deeper with each character."""
-    return seq(*(first.items if type(first) is Seq else (first,)), *others)
+    def _found(self, first: Node, rest: Rest) -> bool:
+        if first is not NEVER:
+            self.found[seq(first, *rest)] = None
+        return first is not NEVER

@@ -3,11 +3,11 @@
 That rules out `.`, bare empty alternatives, underscores in names and all but the plainest escapes.
 """
 
-from functools import lru_cache
+from chatcodec.base.cache import MB, cached
+from chatcodec.schema import ranges
+from chatcodec.schema.ranges import Ranges
 
-from . import ranges
 from .printer import Printer, suffix
-from .ranges import Ranges
 from .tree import EMPTY, Chars, Exact, Grammar, Lexeme, Marker, Node, Scan, Seq, Token
 
 _CHUNK = 256
@@ -62,7 +62,7 @@ class _Gbnf(Printer):
         ways: dict[str, list[str]] = {}
         for lead, rest in node.exits:
             first, *others = lead.items or (lead,) if type(lead) is Seq else (lead,)
-            ways.setdefault(self.part(first), []).append(self._parts(*others, rest))
+            ways.setdefault(self.counted(self.part(first)), []).append(self._parts(*others, rest))
         exits = [f"{first} {_grouped(rests)}".rstrip() for first, rests in ways.items()]
         return f"{self._parts(node.text)} {_grouped(exits)}".lstrip()
 
@@ -78,7 +78,7 @@ def _quoted(text: str) -> str:
     return f'"{text.translate(_ESCAPES)}"'
 
 
-@lru_cache(maxsize=512)
+@cached(2 * MB)
 def _class(members: Ranges) -> str:
     others = ranges.inverted(members)
     # Under a negated class llama.cpp refuses every partial character that could still become an excluded one.

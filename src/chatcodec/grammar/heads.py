@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 
 from chatcodec.formats.call_starts import CallStart
 from chatcodec.formats.records import atoms
+from chatcodec.schema import ranges
 
-from . import ranges
 from .automata import intersect
 from .calls import CallPattern
 from .notation import BARE_KEYS

@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 
 from chatcodec.base.errors import LimitError
+from chatcodec.schema import ranges
 
-from . import ranges
 from .printer import Printer, suffix
 from .tree import (
     Chars,
@@ -31,6 +31,8 @@ from .tree import (
 
 _MOST_DEPTH = 1600
 """llguidance reads rules by recursion, and overflows the stack, which ends the process, at little over 2,000."""
+_HEADER = "%llguidance {}\n"
+"""No options, so it changes nothing here. But xgrammar, which would misread `&` and `\\x{..}`, refuses it."""
 _WORD = re.compile(r'"(?:[^"\\]|\\.)*"|[\w-]+|[()]')
 
 
@@ -39,7 +41,7 @@ def to_lark(grammar: Grammar, specials: Mapping[str, int]) -> str:
     lark = _Lark(grammar, specials).print()
     if lark.count("\n") + lark.count("(") > _MOST_DEPTH and _depth(lark) > _MOST_DEPTH:
         raise LimitError(f"llguidance cannot load rules that lead to one another over {_MOST_DEPTH:,} deep; split them")
-    return lark
+    return _HEADER + lark
 
 
 def _depth(lark: str) -> int:
@@ -134,9 +136,9 @@ class _Lark(Printer):
             case Chars():
                 return self._chars(node)
             case Seq(items):
-                return " ".join(map(self._regex, items)) or '""'
+                return " ".join([self.counted(self._regex(item)) for item in items]) or '""'
             case Choice(items):
-                return f"({' | '.join(map(self._regex, items))})"
+                return f"({' | '.join([self.counted(self._regex(item)) for item in items])})"
             case Repeat(item, least, most):
                 return f"({self._regex(item)}){suffix(least, most)}"
             case Intersection(keep, drop):

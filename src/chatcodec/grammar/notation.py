@@ -6,10 +6,12 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from .metering import once
 from .quoting import JSON_QUOTES, writable
 from .tree import (
     ANYTHING,
     NEVER,
+    Choice,
     Exact,
     Node,
     choice,
@@ -108,9 +110,11 @@ class Brackets(Layout):
             return scan(keys, [(Exact(":"), seq(SPACE, self.item(value)))])
         return seq(self._string(keys), _COLON, self.item(value))
 
+    @once
     def item(self, value: Value) -> Node:
         strings = NEVER if value.strings is NEVER else self._string(value.strings)
-        return either(strings, value.numbers, spelled(value.words, self._words), value.array, value.object)
+        node = either(strings, value.numbers, spelled(value.words, self._words), value.array, value.object)
+        return rule("value", node) if type(node) is Choice else node
 
     def object(self, members: Node) -> Node:
         return seq(_BRACES[0], members, _BRACES[1])

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from chatcodec.formats.records import Pairs, atoms, split
 from chatcodec.schema import JSON_TYPES
 
+from .metering import once
 from .notation import BARE_KEYS, JSON_WORDS, PYTHON_WORDS, Brackets, Layout, Value, Words, spelled
 from .quoting import ENTITIES, JSON_QUOTES, PYTHON_QUOTES, VERBATIM, raw, writable
 from .schema.numbers import INTEGER, NUMBER
@@ -81,7 +82,6 @@ class PairLayout(Layout):
         self.free_keys = NEVER if is_listed_only else BARE_KEYS
         self._escapes = ENTITIES if pairs.escape == "xml" else VERBATIM
         self.inner = self if pairs.notation == "tags" else self._brackets()
-        self._scalar = lru_cache(maxsize=256)(self._through_tail)
 
     def member(self, key: str, value: Value) -> Node:
         return self.extra(ENTITIES.text(key) if self._pairs.escaped_keys else writable(key), value)
@@ -89,7 +89,7 @@ class PairLayout(Layout):
     def extra(self, keys: Node, value: Value) -> Node:
         ways = []
         for pattern in self._patterns:
-            closed = (self._scalar if value.array is value.object is NEVER else self._through_tail)(pattern, value)
+            closed = self._through_tail(pattern, value)
             rest = closed if pattern.end is None else seq(closed, keys, pattern.end)
             ways.append(seq(pattern.head, scan(keys, [(pattern.middle, rest)])))
         return choice(ways)
@@ -117,6 +117,7 @@ class PairLayout(Layout):
             any_order=True, string=lambda t: choice(q.string(t, closers) for q in quotes), words=PYTHON_WORDS
         )
 
+    @once
     def _through_tail(self, pattern: _Pattern, value: Value) -> Node:
         pairs, tail = self._pairs, marker(pattern.tail)
         value = value if len(self._patterns) == 1 else _only(value, pattern.types)

@@ -5,8 +5,8 @@ numbered labels in place of the members, so objects with the same pattern of req
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from functools import lru_cache
 
+from .metering import TooLarge, remembered, spend
 from .tree import NEVER, Graph, Node, Plan, State
 
 type Edges[Key] = Iterable[tuple[tuple[int, ...], Key]]
@@ -18,10 +18,6 @@ MOST_REQUIRED = 6
 """In a larger object only the required members are tracked, and only so many of them may come in any order."""
 SEPARATOR, EXTRA, FIRST_MEMBER = 0, 1, 2
 """The labels of a plan for members: what parts them, a member that is not listed, and the listed ones."""
-
-
-class TooLarge(Exception):
-    """The state machine would be larger than engines load with ease."""
 
 
 def explore[Key: Hashable](start: Key, step: Callable[[Key], tuple[bool, Edges[Key]]]) -> Plan | None:
@@ -40,6 +36,7 @@ def explore[Key: Hashable](start: Key, step: Callable[[Key], tuple[bool, Edges[K
             sources[numbers[target]].append(number)
             numbered.append((labels, numbers[target]))
         found.append((accepts, numbered))
+        spend(2 + len(numbered))
         if len(keys) > MOST_STATES:
             raise TooLarge
     waiting = [number for number, (accepts, _) in enumerate(found) if accepts]
@@ -51,15 +48,15 @@ def explore[Key: Hashable](start: Key, step: Callable[[Key], tuple[bool, Edges[K
     if 0 not in alive:
         return None
     kept = {old: new for new, old in enumerate(sorted(alive))}
-    return Plan(
-        tuple(
-            State(found[old][0], tuple((labels, kept[target]) for labels, target in found[old][1] if target in kept))
-            for old in kept
-        )
-    )
+    states = [
+        State(found[old][0], tuple((labels, kept[target]) for labels, target in found[old][1] if target in kept))
+        for old in kept
+    ]
+    return Plan(tuple(states), sum(len(state.edges) for state in states))
 
 
 def graph(plan: Plan | None, labels: tuple[Node, ...]) -> Node:
+    spend(plan.edges // 10 if plan else 0)  # For printing it.
     return Graph(plan, labels) if plan else NEVER
 
 
@@ -72,7 +69,7 @@ def _counted(count: int, least: int, most: int | None) -> int:
     return min(count + 1, max(least, most or 0, 1))
 
 
-@lru_cache(maxsize=256)
+@remembered
 def in_order(required: tuple[bool, ...], extras: bool, least: int, most: int | None) -> Plan | None:
     """The listed members as they are listed, then the others."""
     size = len(required)
@@ -97,7 +94,7 @@ def in_order(required: tuple[bool, ...], extras: bool, least: int, most: int | N
     return explore((0, 0), step)
 
 
-@lru_cache(maxsize=256)
+@remembered
 def in_any_order(required: tuple[bool, ...], extras: bool, least: int, most: int | None) -> Plan | None:
     """Each listed member once, and the others anywhere. Past `MOST_REQUIRED`, the listed ones keep their order."""
     size = len(required)

@@ -2,10 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Any, ClassVar
 
+from chatcodec.base.cache import MB, cached
+from chatcodec.base.errors import LimitError
+
 from .tree import Choice, Grammar, Graph, Intersection, Node, Plan, Ref, Repeat, Rule, Seq
+
+_MOST_CHARS = 64_000_000
+_PART_CHARS = 24
+"""A tree shares its parts, so a small one can have a huge text. Each part counts as so many characters more."""
 
 
 class Printer(ABC):
@@ -25,6 +31,7 @@ class Printer(ABC):
         """The name of each rule, by its body, by the identity of its node, or by its plan and labels."""
         self._refs: dict[str, str] = {}
         self._waiting: list[str] = []
+        self._printed = 0
 
     def print(self) -> str:
         first = f"{self.root}{self.defines}{self.body(self.grammar.root)}"
@@ -40,7 +47,13 @@ class Printer(ABC):
         return self._joined(node.items, " | ") if type(node) is Choice else self.part(node)
 
     def _joined(self, nodes: Iterable[Node], between: str) -> str:
-        return between.join([self.part(node) for node in nodes])
+        return between.join([self.counted(self._methods[type(node)](self, node)) for node in nodes])
+
+    def counted(self, text: str) -> str:
+        self._printed += len(text) + _PART_CHARS
+        if self._printed > _MOST_CHARS:
+            raise LimitError("the grammar is too large to print; simplify the schemas")
+        return text
 
     def define(self, hint: str, body: str) -> str:
         name = self.names.get(body)
@@ -54,7 +67,8 @@ class Printer(ABC):
         name = self.names.get(id(node))
         if name is None:
             body = self.body(node)
-            name = self.names[id(node)] = self.define("part", body) if " " in body or body[-1] in "?*+}" else body
+            is_short_symbol = len(body) < 100 and " " not in body and body[-1] not in "?*+}"
+            name = self.names[id(node)] = body if is_short_symbol else self.define("part", body)
         return name
 
     @abstractmethod
@@ -90,7 +104,7 @@ class Printer(ABC):
         prefix = self.names.get(key)
         if prefix is None:
             prefix = self.names[key] = f"s{len(self.names)}"
-            self.lines.append(template.format(prefix, *key[1:]))
+            self.lines.append(self.counted(template.format(prefix, *key[1:])))
         return f"{prefix}-{node.start}" if node.plan.states[node.start].edges else '""'
 
 
@@ -99,7 +113,7 @@ def suffix(least: int, most: int | None) -> str:
     return usual.get((least, most), f"{{{least}}}" if least == most else f"{{{least},{most or ''}}}")
 
 
-@lru_cache(maxsize=256)
+@cached(32 * MB)
 def _template(plan: Plan, defines: str) -> tuple[str, tuple[int, ...]]:
     """The plan's rules, with fields for a prefix and for the labels that it uses; and those labels."""
     fields: dict[int, str] = {}

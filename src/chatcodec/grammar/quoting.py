@@ -3,14 +3,14 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 
 from msgspec.structs import replace
 
-from . import ranges
+from chatcodec.schema import ranges
+from chatcodec.schema.ranges import Ranges
+
 from .automata import determinized, intersect
-from .plans import TooLarge
-from .ranges import Ranges
+from .metering import TooLarge, once, remembered, spend
 from .tree import (
     ANY,
     ANYTHING,
@@ -60,15 +60,16 @@ class Escapes:
     def __init__(self, table: dict[str, str]) -> None:
         self._table = table
         self._translation = str.maketrans(table)
-        self._cached_members = lru_cache(maxsize=256)(self._members)
 
     def text(self, text: str) -> Node:
         return writable(text.translate(self._translation))
 
     def spell(self, node: Node) -> Node:
-        return node if node is ANYTHING and not self._table else mapped(node, self.text, self._cached_members)
+        return node if node is ANYTHING and not self._table else mapped(node, self.text, self._members)
 
+    @remembered
     def _members(self, members: Ranges) -> Node:
+        spend(10 + len(members) // 2)
         endings: dict[str, str] = {}
         for character, spelling in self._table.items():
             if ranges.holds(members, character):
@@ -93,6 +94,10 @@ class Quotes:
 
     def string(self, texts: Node, closers: tuple[str, ...] = ()) -> Node:
         """With `closers`, the string lies inside a raw value, which would end at any of them."""
+        return self._string(texts, closers)
+
+    @once
+    def _string(self, texts: Node, closers: tuple[str, ...]) -> Node:
         if texts is ANYTHING and not closers:
             return self._any
         is_free = isinstance(texts, Repeat) and texts.item == ANY
@@ -121,6 +126,7 @@ def mapped(node: Node, on_text: Callable[[str], Node], on_chars: Callable[[Range
     """A set of texts with each of its characters replaced."""
 
     def walk(part: Node) -> Node:
+        spend(1)
         match part:
             case Exact(text):
                 return on_text(text)
@@ -145,9 +151,13 @@ def mapped(node: Node, on_text: Callable[[str], Node], on_chars: Callable[[Range
     return walk(node)
 
 
-@lru_cache(maxsize=512)
 def raw(texts: Node, closers: tuple[str, ...], lookalikes: Node = NEVER) -> Node:
     """The texts that a reader takes back whole: they hold no closer, and are not among the `lookalikes`."""
+    return _raw(texts, closers, lookalikes)
+
+
+@once
+def _raw(texts: Node, closers: tuple[str, ...], lookalikes: Node) -> Node:
     if isinstance(texts, Choice):
         return choice([raw(option, closers, lookalikes) for option in texts.items])
     if isinstance(texts, Exact) and lookalikes is NEVER and not any(closer[0] in texts.text for closer in closers):
@@ -180,6 +190,7 @@ def _can_hold(texts: Node, members: Ranges) -> bool:
     used = ranges.merged(
         r for part in parts for r in (ranges.of(part.text) if isinstance(part, Exact) else part.ranges)
     )
+    spend(5 + len(used) // 2)
     return ranges.without(used, members) != used
 
 

@@ -6,10 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.limits import Limits
+from chatcodec.schema import Budget, ranges
+from chatcodec.schema.patterns import counts
 
-from . import ranges
 from .analysis import can_end, is_nullable, refs, rules_that
-from .regex import counts
+from .metering import Meter, metered, spend
 from .tree import (
     ANY,
     NEVER,
@@ -51,11 +52,13 @@ def read_gbnf(source: str, limits: Limits) -> tuple[Grammar, bool]:
     if len(source) > limits.output_chars:
         raise LimitError(f"the grammar is longer than {limits.output_chars:,} characters; raise Limits.output_chars")
     reader = _Reader(source.removeprefix("\ufeff"))
-    rules = reader.rules()
-    for name in ("root", *reader.used):
-        if name not in rules:
-            raise RequestError(f"the rule {name[:80]!r} is not defined", "grammar")
-    _check(rules)
+    with metered(Meter(Budget(limits))):
+        spend(len(source) // 8)
+        rules = reader.rules()
+        for name in ("root", *reader.used):
+            if name not in rules:
+                raise RequestError(f"the rule {name[:80]!r} is not defined", "grammar")
+        _check(rules)
     return _lexed(rules), reader.is_portable and not source.startswith("\ufeff")
 
 
@@ -101,6 +104,7 @@ class _Reader:
         return choice(ways)
 
     def sequence(self, depth: int) -> Node:
+        spend(1)
         items = []
         space = _LINES if depth else _SPACE
         while (item := self.item(depth)) is not None:
@@ -109,6 +113,7 @@ class _Reader:
                     raise self.fault("fewer counts in a row")
                 item = self.repeated(item, count)
             items.append(item)
+            spend(2)
         return seq(*items)
 
     def repeated(self, item: Node, count: re.Match[str]) -> Node:
@@ -117,6 +122,7 @@ class _Reader:
             raise self.fault("counts in rising order before the text")
         # llama.cpp multiplies a count by the rules inside the group, and fails or forgets the bound at 2,000.
         parts = list(descendants(item))
+        spend(1 + len(parts) // 2)
         inner = sum(max(part.least, part.most or 0, 1) for part in parts if isinstance(part, Repeat)) + len(parts)
         self.is_portable &= inner * max(low, high or 0, 1) < 1000 and item != literal("")
         return repeat(item, low, high)
@@ -127,6 +133,7 @@ class _Reader:
             return literal(text) if ranges.without(ranges.of(text), ()) == ranges.of(text) else NEVER
         if found := self.match(_CLASS):
             pairs = _MEMBER.findall(found[2])
+            spend(3 + len(pairs) // 2)
             members = [(ord(_character(first)), ord(_character(last or first))) for first, last in pairs]
             others = ranges.inverted(member for member in members if member[0] <= member[1])
             return chars(others if found[1] else ranges.inverted(others))

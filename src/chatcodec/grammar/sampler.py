@@ -24,6 +24,7 @@ _LIMITS = LLParserLimits(
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
+_MATCHER_BYTES, _BYTES_PER_CHARACTER = 200_000, 200
 
 
 class GrammarSampler:
@@ -41,7 +42,13 @@ class GrammarSampler:
         self._start = LLMatcher(tokenizer, lark, log_level=0, limits=_LIMITS)
         if self._start.is_error():
             raise RequestError(f"llguidance cannot load the grammar: {self._start.get_error()[:300]}", "grammar")
+        self._lark_size = len(lark)
         self.reset()
+
+    @property
+    def nbytes(self) -> int:
+        """Its size when new, for caches. llguidance does not tell its share, so that is the most that was measured."""
+        return self._size + _MATCHER_BYTES + _BYTES_PER_CHARACTER * self._lark_size
 
     def reset(self) -> None:
         """Go back to the start of the output."""

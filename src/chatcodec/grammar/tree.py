@@ -10,8 +10,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from . import ranges
-from .ranges import Ranges
+from chatcodec.schema import ranges
+from chatcodec.schema.ranges import Ranges
 
 type Controls = Literal["none", "foreign", "any"]
 
@@ -83,6 +83,12 @@ class Plan(Struct, frozen=True, cache_hash=True):
     """A state machine over numbered labels. Every state can reach an end."""
 
     states: tuple[State, ...]
+    edges: int
+
+    @property
+    def nbytes(self) -> int:
+        """Its size, for caches. Most are shared, and to measure one each time would cost more than to print it."""
+        return 160 * len(self.states) + 180 * self.edges
 
 
 class Graph(Node, frozen=True):

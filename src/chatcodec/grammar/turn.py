@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from chatcodec.base.cache import MB, cached
 from chatcodec.formats.call_starts import FENCES, CallStart, reasoning_enders
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Block, Format, markers_in
@@ -13,8 +14,8 @@ from .automata import intersect
 from .calls import CallGrammar, CallPattern, frame_of, trimmed
 from .derivative import after
 from .heads import BLANK, Stem, head, loose, stem
+from .metering import TooLarge
 from .notation import GAP
-from .plans import TooLarge
 from .tree import (
     ANYTHING,
     EMPTY,
@@ -150,7 +151,7 @@ def _inner_stops(format: Format) -> list[str]:
     return [stop for stop in format.stops if any(map(format.can_hold, markers_in(stop)[:1]))]
 
 
-@lru_cache(maxsize=64)
+@cached(16 * MB)
 def _free_text(format: Format, is_begun: bool, names: tuple[str, ...] | None) -> FreeText:
     reasoning, content = format.reasoning or Block(), format.content
     literals = (*content.open, *content.close, *reasoning.lone_closers)

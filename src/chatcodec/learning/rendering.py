@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from chatcodec.base.cache import Cache
+from chatcodec.base.cache import MB, Cache, size_of
 from chatcodec.base.errors import RequestError, TemplateError, TemplateRaised
 from chatcodec.base.records import Json
 from chatcodec.formats.opening import Opening, opening
@@ -33,7 +33,7 @@ from chatcodec.request.tools import cache_key
 from chatcodec.request.typed import plain
 
 _TOOLKITS: Cache[Any, Toolkit] = Cache(4_000_000)
-_CONSTRAINTS: Cache[Any, Constraint] = Cache(4_000_000)
+_CONSTRAINTS: Cache[Any, Constraint] = Cache(64 * MB)
 _OPENINGS: Cache[Any, Opening] = Cache(200_000)
 _EDGES: Cache[Any, TurnEdges] = Cache(1_000_000)
 _ENTRY_BYTES = 2_000
@@ -90,8 +90,10 @@ class Rendered(Struct):
         """The grammar of the output, from `start` on."""
         tools, demand = self.toolkit.key if self.toolkit else b"", self.request.demand
         key = self.profile.token, tools, b"" if demand is FREE else cache_key(astuple(demand)), start
-        weight = len(tools) + len(key[2]) + len(start.written) + _ENTRY_BYTES
-        return _CONSTRAINTS.get(key) or _CONSTRAINTS.put(key, self._constrain(start), weight)
+        if known := _CONSTRAINTS.get(key):
+            return known
+        made = self._constrain(start)
+        return _CONSTRAINTS.put(key, made, made.size + size_of(key))
 
     def _constrain(self, start: Opening) -> Constraint:
         demand = self.request.demand

@@ -1,31 +1,11 @@
 """Holds output to what the request demanded, since an engine that cannot load a grammar may go on without it."""
 
-import re
 from typing import Any, NoReturn
 
-import jsonschema_rs
-import msgspec
-
-from chatcodec.base.errors import RequestError
+from chatcodec.base.errors import LimitError
 from chatcodec.engines import ApiError
 from chatcodec.params import ChatParams
-from chatcodec.schema import KEYWORDS, children
-from chatcodec.schema.keywords import read_keywords
-
-# Many schemas use an older draft's keywords and do not say so.
-_DRAFTS = (jsonschema_rs.validator_for, jsonschema_rs.Draft7Validator, jsonschema_rs.Draft4Validator)
-_DEFINITIONS = ("$defs", "definitions")
-_WITH_SUBSCHEMAS = {*KEYWORDS, *_DEFINITIONS} - {"type", "enum", "const", "required", "dependentRequired"}
-_REGEX_PIECE = re.compile(r"\\[dDsSwW]-|\\.|\(\?P<", re.DOTALL)
-_RESPELLED = {r"\A": "^", r"\Z": "$", "(?P<": "(?<"}
-_WRITTEN: dict[str, Any] = {
-    "type": lambda kinds: sorted("number" if kind == "fraction" else kind for kind in kinds),
-    "const": lambda values: values[0],
-    "required": lambda names: sorted(set(names)),
-    "dependentRequired": lambda needs: {name: schema["required"] for name, schema in needs.items()},
-    "pattern": lambda pattern: _standard_regex(pattern),
-    "patternProperties": lambda schemas: {_standard_regex(pattern): each for pattern, each in schemas.items()},
-}
+from chatcodec.schema import Validator
 
 
 class Checks:
@@ -35,13 +15,22 @@ class Checks:
         demand = params.demand
         self._is_forced = demand.tool_choice == "required"
         self._is_single = not demand.parallel or demand.tool_name is not None
-        self._tools = {
-            tool.name: _validator(tool.parameters, f"tools[{at}].function.parameters")
-            for at, tool in enumerate(params.tools.values())
-            if (self._is_forced or tool.strict) and demand.tool_name in (None, tool.name)
-        }
-        self._answer = None if demand.schema is None else _validator(demand.schema, "response_format")
+        self._tools: dict[str, Validator] = {}
+        limits = params._rendered.profile.program.limits
+        for at, tool in enumerate(params.tools.values()):
+            if (self._is_forced or tool.strict) and demand.tool_name in (None, tool.name):
+                self._tools[tool.name] = Validator(tool.parameters, limits, f"tools[{at}].function.parameters")
+                if not tool.strict:  # A strict schema has been read whole for its grammar.
+                    self._tools[tool.name].check_schema()
+        self._answer = None if demand.schema is None else Validator(demand.schema, limits, "response_format")
+        if self._answer and not demand.strict:
+            self._answer.check_schema()
         self._prefill = params._opening.answer if self._answer else ""
+        self.has_answer = self._answer is not None
+
+    def needs(self, name: str) -> bool:
+        """Whether a call of this tool is validated, which may take a while."""
+        return name in self._tools
 
     def call(self, call: dict[str, Any]) -> None:
         """Check a whole call, before any client can run it."""
@@ -63,56 +52,13 @@ class Checks:
             _validate(self._answer, self._prefill + content, "its answer")
 
 
-def _validator(schema: Any, path: str) -> Any:
-    schema, faults = _standard(msgspec.to_builtins(schema), path), []
-    for draft in _DRAFTS:
-        try:
-            return draft(schema, retriever=_fetch_nothing, validate_formats=False)
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            faults.append(str(error).partition("\n")[0])
-    raise RequestError(f"is not a JSON Schema that output can be checked against: {faults[0]:.300}", path)
-
-
-def _standard(schema: Any, path: str) -> Any:
-    """The schema as we read it, in the spelling that the validator takes."""
-    if not isinstance(schema, dict):
-        return schema
-    found = read_keywords(schema, path) | {
-        key: schema[key] for key in ("$id", "$anchor", *_DEFINITIONS) if key in schema
-    }
-    found |= {key: respell(found[key]) for key, respell in _WRITTEN.items() if key in found}
-    for holder, key in list(children(found, _WITH_SUBSCHEMAS)):
-        holder[key] = _standard(holder[key], path)
-    return found
-
-
-def _standard_regex(pattern: str) -> str:
-    """The validator takes only strict ECMAScript, which has no `[\\w-.]`, `\\_` or `\\Z`."""
-
-    def respell(match: re.Match[str]) -> str:
-        piece = match[0]
-        if piece in _RESPELLED:
-            return _RESPELLED[piece]
-        if len(piece) == 3:
-            return rf"{piece[:2]}\x2d"
-        if piece[1].isascii():
-            return piece if piece[1].isalnum() else rf"\x{ord(piece[1]):02x}"
-        return piece[1]
-
-    return _REGEX_PIECE.sub(respell, pattern)
-
-
-def _fetch_nothing(uri: str) -> NoReturn:
-    raise LookupError("a `$ref` must point inside its own schema")
-
-
-def _validate(validator: Any, text: str, what: str) -> None:
+def _validate(validator: Validator, text: str, what: str) -> None:
     try:
-        validator.validate(msgspec.json.decode(text))
-    except jsonschema_rs.ValidationError as error:
-        _fail(f"{what} does not fit the schema at /{'/'.join(map(str, error.instance_path))} ({error.message:.200})")
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
-        _fail(f"{what} is not valid JSON ({error})")
+        fault = validator.fault_in_json(text)
+    except LimitError as error:
+        fault = f"cannot be checked ({error})"
+    if fault:
+        _fail(f"{what} {fault}")
 
 
 def _fail(reason: str) -> NoReturn:

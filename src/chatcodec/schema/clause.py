@@ -10,7 +10,7 @@ from .keywords import KEYWORDS, KINDS
 
 _ABOUT_OTHERS = ("additionalProperties", "unevaluatedProperties", "patternProperties")
 
-type Constants = dict[tuple[str, Any], Any]
+type Constants = dict[tuple[str | None, Any], Any]
 """Scalars by kind and value, since Python takes true for 1."""
 
 
@@ -76,18 +76,28 @@ class Clause(Struct):
         subs = [owner.property(name or "") for owner in owners]
         for owner, pattern in matched:
             owners.append(owner)
-            subs.append(owner.inside(owner.keywords["patternProperties"][pattern], f".patternProperties.{pattern}"))
+            subs.append(owner.patterned(pattern))
+        is_listed, served = any(owner.lists for owner in owners), set(map(id, owners))
         for keyword in ("additionalProperties", "unevaluatedProperties"):
             for sub in self.said.get(keyword, ()):
                 # `unevaluatedProperties` also sees the subschemas below it. From the outermost, that is all of them.
                 sees_below = keyword == "unevaluatedProperties" and sub.keywords is self.outermost
-                if not any(owner is sub or (sees_below and owner.lists) for owner in owners):
+                if id(sub) not in served and not (sees_below and is_listed):
                     subs.append(sub.under(keyword))
         return subs
 
-    def positions(self) -> list[list[Subschema]]:
-        """The subschemas for each of the first items, and last for all the others."""
-        owners = {id(sub): sub for keyword in ("prefixItems", "items") for sub in self.said.get(keyword, ())}
-        parts = [sub.items() for sub in owners.values()]
-        places = range(max([len(first) for first, _ in parts], default=0) + 1)
-        return [[one for first, other in parts if (one := first[n] if n < len(first) else other)] for n in places]
+    def prefix_size(self) -> int:
+        """How many of the first items have subschemas of their own."""
+        return max([sub.prefix_size() for sub in self._about_items()], default=0)
+
+    def item(self, place: int) -> list[Subschema]:
+        return [found for sub in self._about_items() if (found := sub.item(place))]
+
+    def size(self) -> int:
+        """How many subschemas, names and refused values it has: a measure of what any of these questions costs."""
+        held = (*self.each("properties"), *self.each("patternProperties"), *self.each("required"))
+        refused = (sub.keywords["enum"] for sub in self.denied.get("enum", ()))
+        return sum(map(len, (*self.said.values(), *held, *refused)))
+
+    def _about_items(self) -> Iterable[Subschema]:
+        return {id(sub): sub for keyword in ("prefixItems", "items") for sub in self.said.get(keyword, ())}.values()

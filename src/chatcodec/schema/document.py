@@ -12,6 +12,8 @@ from chatcodec.base.records import Json
 
 from .keywords import read_keywords
 
+_LONGEST_PATH = 300
+
 
 class Subschema(Struct, gc=False):
     """A subschema, and how it was reached. Two are the same one if their `keywords` are the same object."""
@@ -39,19 +41,29 @@ class Subschema(Struct, gc=False):
         return self.inside(self.keywords[keyword], f".{keyword}")
 
     def property(self, name: str) -> Subschema:
-        return self.inside(self.keywords.get("properties", {}).get(name, True), f".properties.{name}")
+        return self.inside(self.keywords.get("properties", {}).get(name, True), f".properties.{name[:80]}")
+
+    def patterned(self, pattern: str) -> Subschema:
+        return self.inside(self.keywords["patternProperties"][pattern], f".patternProperties.{pattern[:80]}")
 
     def options(self, keyword: str) -> list[Subschema]:
         """The subschemas of `allOf`, `anyOf` or `oneOf`."""
         step = "" if "nullable" in self.keywords else f".{keyword}[{{}}]"
         return [self.beside(option, step.format(n)) for n, option in enumerate(self.keywords[keyword])]
 
-    def items(self) -> tuple[list[Subschema], Subschema | None]:
-        """The subschemas of the first items, and of all the others. Older drafts have other keywords for them."""
-        is_older = isinstance(self.keywords.get("items"), list | tuple)
-        head, tail = ("items", "additionalItems") if is_older else ("prefixItems", "items")
-        first = [self.inside(item, f".{head}[{n}]") for n, item in enumerate(self.keywords.get(head, ()))]
-        return first, self.under(tail) if tail in self.keywords else None
+    def prefix_size(self) -> int:
+        """How many of the first items have a subschema of their own."""
+        return len(self.keywords.get(self._item_keywords()[0], ()))
+
+    def item(self, place: int) -> Subschema | None:
+        first, others = self._item_keywords()
+        if place < self.prefix_size():
+            return self.inside(self.keywords[first][place], f".{first}[{place}]")
+        return self.under(others) if others in self.keywords else None
+
+    def _item_keywords(self) -> tuple[str, str]:
+        is_older_draft = isinstance(self.keywords.get("items"), list | tuple)
+        return ("items", "additionalItems") if is_older_draft else ("prefixItems", "items")
 
     def target(self, keyword: str = "$ref") -> Subschema | None:
         """What the reference points at. None if that lies in another document, which is never fetched."""
@@ -72,6 +84,7 @@ class Document:
         self.limits = limits
         self._read: dict[int, tuple[Any, Json]] = {}
         """By the schema's identity. Holding the schema keeps another from taking that identity."""
+        self._resolved: dict[str, tuple[Any, str] | None] = {}
 
     def root(self) -> Subschema:
         return self.read(self.schema, self.path, 0, (id(self.schema),))
@@ -79,23 +92,30 @@ class Document:
     def read(self, schema: Any, path: str, depth: int, via: tuple[int, ...], lists: bool = True) -> Subschema:
         if depth + len(via) > (most := self.limits.nesting):
             raise LimitError(f"{self.path}: the schema nests more than {most} deep; flatten it or raise Limits.nesting")
+        if len(path) > _LONGEST_PATH:
+            path = f"{path[: _LONGEST_PATH // 2]}...{path[-_LONGEST_PATH // 3 :]}"
         known = self._read.get(id(schema)) or self._read.setdefault(id(schema), (schema, read_keywords(schema, path)))
         return Subschema(self, known[1], path, depth, via, lists)
 
     def resolve(self, reference: str, source: str) -> tuple[Any, str] | None:
         """The schema that a reference such as `#/$defs/Name` points at, and its path. None for another document."""
+        if reference in self._resolved:
+            return self._resolved[reference]
         address, _, fragment = reference.partition("#")
         if address and address not in self._named:
-            return None
+            return self._resolved.setdefault(reference, None)
         try:
             name = f"#{fragment}" if fragment[:1] not in "/" else address
             schema, path = self._named[name] if name else (self.schema, self.path)
             for escaped in unquote(fragment).split("/")[1:]:
                 step = escaped.replace("~1", "/").replace("~0", "~")
-                schema, path = schema[step if isinstance(schema, dict) else int(step)], f"{path}.{step}"
+                schema, path = (
+                    schema[step if isinstance(schema, dict) else int(step)],
+                    f"{path[:_LONGEST_PATH]}.{step[:80]}",
+                )
         except LookupError, TypeError, ValueError:
             raise RequestError(f"the `$ref` {reference[:200]!r} points at nothing in this schema", source) from None
-        return schema, path
+        return self._resolved.setdefault(reference, (schema, path))
 
     @cached_property
     def _named(self) -> dict[str, tuple[Any, str]]:
@@ -109,5 +129,7 @@ class Document:
                 for prefix, keyword in (("", "$id"), ("#", "$anchor"), ("#", "$dynamicAnchor")):
                     if isinstance(name := members.get(keyword), str):
                         named[prefix + name.rstrip("#")] = schema, path
-                waiting += [(v, f"{path[:200]}.{k}") for k, v in members.items() if isinstance(v, dict | list)]
+                waiting += [
+                    (v, f"{path}.{k}"[:_LONGEST_PATH]) for k, v in members.items() if isinstance(v, dict | list)
+                ]
         return named

@@ -83,7 +83,7 @@ class Expander:
             if branches is None:
                 clauses.append(draft.clause)
             else:
-                self.walk.spend(len(branches) * (1 + len(draft.seen) // 100))
+                self.walk.spend(len(branches) * (1 + (len(draft.seen) + len(draft.forks) + len(draft.negations)) // 50))
                 waiting += [draft.along(branch) for branch in reversed(branches)]
         return clauses
 
@@ -101,7 +101,7 @@ class Expander:
         """Take in the subschemas that are waiting. False if no value fits them."""
         clause = draft.clause
         for sub in draft.todo:
-            self.walk.spend(1)
+            self.walk.spend(1 + len(sub.keywords) // 4 + len(draft.seen) // 200)
             if id(sub.keywords) in draft.seen:
                 continue
             draft.seen.add(id(sub.keywords))
@@ -143,11 +143,13 @@ class Expander:
             draft.forks.append([Branch((test, then)), Branch((otherwise,), (Negation(test, sub, keyword),))])
         else:
             for name, needs in value.items():
-                present = implied(sub, {"required": [name]}), sub.beside(needs, f".{keyword}.{name}", lists=False)
+                self.walk.spend(4)
+                present = implied(sub, {"required": [name]}), sub.beside(needs, f".{keyword}.{name[:80]}", lists=False)
                 draft.forks.append([Branch((absent(sub, name),)), Branch(present)])
 
     def _alternatives(self, sub: Subschema, keyword: str, exact: bool) -> Iterable[Branch]:
         options = sub.options(keyword)
+        self.walk.spend(len(options) // 2)
         if keyword == "oneOf" and not self.negator.are_tagged(options):
             if exact and len(options) ** 2 < _MOST_EXACT_STEPS:
                 negations = [Negation(option, sub, keyword) for option in options]
@@ -157,14 +159,16 @@ class Expander:
 
     def _enumerate(self, draft: _Draft, sub: Subschema, values: list[Any]) -> None:
         """Scalars narrow the clause. A list or object becomes the schema that admits only it."""
-        self.walk.spend(len(values) // 10)
-        scalars = {(kind_of(v, sub.path), v): v for v in values if not isinstance(v, list | tuple | dict)}
+        self.walk.spend(len(values) // 5)
+        scalars = {(kind_of(v), v): v for v in values if not isinstance(v, list | tuple | dict)}
         if compound := [value for value in values if isinstance(value, list | tuple | dict)]:
+            self.walk.spend(sum(3 + len(value) for value in compound))
             schemas = [{"enum": list(scalars.values())}, *map(_only, compound)]
             draft.forks.append([Branch((implied(sub, schema),)) for schema in schemas])
             return
         clause, known = draft.clause, draft.clause.constants
-        clause.kinds &= {kind for kind, _ in scalars}
+        self.walk.spend(len(known or ()) // 20)
+        clause.kinds = clause.kinds.intersection(kind for kind, _ in scalars)
         clause.constants = scalars if known is None else {key: v for key, v in known.items() if key in scalars}
 
 

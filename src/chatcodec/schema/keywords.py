@@ -8,9 +8,10 @@
 
 import math
 from collections.abc import Callable, Container, Iterator
+from fractions import Fraction
 from typing import Any
 
-from chatcodec.base.errors import RequestError
+from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.records import Json
 
 JSON_TYPES = ("string", "integer", "number", "boolean", "null", "array", "object")
@@ -28,6 +29,8 @@ _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list:
 _KINDS = {name: frozenset({name}) for name in JSON_TYPES} | {"number": NUMBERS, "any": KINDS}
 # Tools that are described from Python signatures often carry Python's names.
 _KINDS |= {cls.__name__: _KINDS[name] for cls, name in _TYPES.items()} | {"tuple": ARRAY, "none": _KINDS["null"]}
+_MOST_HUGE = 100
+"""Such integers can be chosen to hash alike, which makes a set of them take quadratic time."""
 _INCLUSIVE = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 _RESPELLED = {"enum", "const", "required", *DEPENDENCIES, *_INCLUSIVE}
 
@@ -84,17 +87,18 @@ def type_of(value: object) -> str:
     return _TYPES.get(type(value), "null")
 
 
-def kind_of(value: Any, path: str) -> str:
-    """The kind of a value that a schema holds."""
-    if isinstance(value, str):
-        return "string"
-    if value is None or isinstance(value, bool):
+def kind_of(value: Any) -> str | None:
+    """The kind of a decoded value. None if it is not JSON."""
+    if isinstance(value, float):
+        return ("fraction" if value % 1 else "integer") if math.isfinite(value) else None
+    if value is None or type(value) in _TYPES:
         return type_of(value)
-    if isinstance(value, list | tuple) or _MAP[1](value):
-        return "object" if isinstance(value, dict) else "array"
-    if not _is_number(value):
-        raise RequestError("holds a value that is not JSON, or a number too large for a float", path)
-    return "fraction" if value % 1 else "integer"
+    return "array" if isinstance(value, tuple) else next((k for c, k in _TYPES.items() if isinstance(value, c)), None)
+
+
+def exact(number: float) -> Fraction:
+    """The number as it was written in JSON, not as the float that stands for it."""
+    return Fraction(repr(number)) if isinstance(number, float) and abs(number) < 2**53 else Fraction(number)
 
 
 def kinds_named(name: Any) -> frozenset[str]:
@@ -106,7 +110,7 @@ def children(schema: Json, keywords: Container[str]) -> Iterator[tuple[Any, Any]
     """The container and key of each subschema under these keywords, for code that rewrites a schema as it is."""
     for keyword in filter(keywords.__contains__, schema):
         value = schema[keyword]
-        if isinstance(value, list):
+        if isinstance(value, list | tuple):
             yield from ((value, place) for place in range(len(value)))
         elif keyword in KEYWORDS and KEYWORDS[keyword][1] is not _MAP:
             yield schema, keyword
@@ -117,7 +121,8 @@ def children(schema: Json, keywords: Container[str]) -> Iterator[tuple[Any, Any]
 def read_keywords(schema: Any, path: str) -> Json:
     """The standard form. `type` is a set of kinds, `const` is a list like `enum`, and each dependency is a schema.
 
-    A keyword that is null counts as left out, as clients mean it. The subschemas inside are not read.
+    `required` is a dict, as an ordered set. A keyword that is null counts as left out, as clients mean it.
+    The subschemas inside are not read.
     """
     if isinstance(schema, bool):
         return {} if schema else {"type": frozenset()}
@@ -151,13 +156,20 @@ def _respell(found: Json, keyword: str, path: str) -> None:
     value, kinds = found[keyword], found.get("type")
     if keyword in ("enum", "const"):
         found[keyword] = values = value if keyword == "enum" else [value]
-        held = {kind_of(each, f"{path}.{keyword}") for each in values}
+        held = {kind_of(each) for each in values}
+        huge = [each for each in values if isinstance(each, int) and each.bit_length() > 64]
+        if None in held or not all(map(_is_number, huge)):
+            raise RequestError("holds a value that is not JSON, or a number too large for a float", f"{path}.{keyword}")
+        if len(huge) > _MOST_HUGE:
+            raise LimitError(f"{path}.{keyword}: it lists more than {_MOST_HUGE} integers of over 64 bits")
         if kinds and kinds.isdisjoint(held):
             # A common slip, as is an empty list made from data. One such tool should not refuse the whole request.
             found.setdefault(IGNORED, {})[keyword] = "none of its values has the schema's type"
             del found[keyword]
     elif keyword in DEPENDENCIES:
         found[keyword] = {name: {"required": v} if isinstance(v, list) else v for name, v in value.items()}
+    elif keyword == "required" and not isinstance(value, bool):
+        found[keyword] = dict.fromkeys(value)
     elif isinstance(value, bool):  # Flags of drafts 3 and 4.
         del found[keyword]
         if value and keyword == "required" and "object" in (kinds or KINDS):

@@ -62,17 +62,21 @@ class Negator:
     def are_tagged(self, options: Sequence[Subschema]) -> bool:
         """Whether constants tell the options apart: their own, or those of a property that they all require."""
         resolved = [self._resolved(option) for option in options]
-        return self._are_distinct(resolved) or any(
-            all(name in option.keywords.get("required", ()) for option in resolved)
-            and self._are_distinct([option.property(name) for option in resolved])
-            for name in resolved[0].keywords.get("required", ())
-        )
+        if self._are_distinct(resolved):
+            return True
+        required = [option.keywords.get("required", {}) for option in resolved]
+        self.walk.spend(sum(map(len, required)) // 10)
+        shared = (name for name in required[0] if all(name in names for names in required))
+        return any(self._are_distinct([option.property(name) for option in resolved]) for name in shared)
 
     def branches(self, negation: Negation, clause: Clause) -> list[Branch] | None:
         """None if the clause needs nothing more: it fails the subschema already, or that cannot be said."""
+        self.walk.spend(clause.size() // 20)
         if self._are_disjoint(clause, self._resolved(negation.sub)):
             return None
         relevant = [word for word in negation.sub.keywords if word in KEYWORDS and KEYWORDS[word][0] & clause.kinds]
+        held = [negation.sub.keywords[word] for word in relevant]
+        self.walk.spend(sum(len(value) for value in held if isinstance(value, list | tuple | dict)) // 2)
         try:
             return [branch for keyword in relevant for branch in self._failures(negation, keyword, clause)]
         except _NoOpposite as error:
@@ -84,6 +88,7 @@ class Negator:
         value, kinds = sub.keywords[keyword], KEYWORDS[keyword][0]
 
         def having(schema: dict[str, Any]) -> Branch:
+            self.walk.spend(1)
             return Branch((implied(sub, schema),), kinds=kinds)
 
         def failing(*subs: Subschema) -> Branch:
@@ -91,7 +96,7 @@ class Negator:
 
         if keyword == "type":
             yield Branch(kinds=KINDS - value)
-        elif keyword in ("enum", "const") and _constants(sub) is not None:
+        elif keyword in ("enum", "const") and self._constants(sub) is not None:
             yield Branch(denied=(("enum", implied(sub, {"enum": value})),))
         elif keyword in ("pattern", "format"):
             yield Branch(kinds=kinds, denied=((keyword, sub),))
@@ -125,7 +130,7 @@ class Negator:
     def _are_disjoint(self, clause: Clause, other: Subschema) -> bool:
         kinds = clause.kinds & other.keywords.get("type", KINDS)
         if kinds != OBJECT:
-            constants = _constants(other)
+            constants = self._constants(other)
             return not kinds or bool(clause.constants and constants and constants.keys().isdisjoint(clause.constants))
         names = clause.names()
         if clause.is_closed() and any(name not in names for name in other.keywords.get("required", ())):
@@ -138,9 +143,8 @@ class Negator:
 
     def _are_distinct(self, subs: Sequence[Subschema]) -> bool:
         """Whether each is limited to some scalars, and no two share one."""
-        groups = [_constants(self._resolved(sub)) for sub in subs]
+        groups = [self._constants(self._resolved(sub)) for sub in subs]
         every = [constant for group in groups for constant in group or ()]
-        self.walk.spend(len(every) // 10)
         return None not in groups and len(set(every)) == len(every)
 
     def _resolved(self, sub: Subschema) -> Subschema:
@@ -150,10 +154,10 @@ class Negator:
             sub = target
         return sub
 
-
-def _constants(sub: Subschema) -> Constants | None:
-    """The scalars that the subschema is limited to, if it is."""
-    values = sub.keywords.get("const") or sub.keywords.get("enum")
-    if values is None or any(isinstance(value, list | tuple | dict) for value in values):
-        return None
-    return {(kind_of(value, sub.path), value): value for value in values}
+    def _constants(self, sub: Subschema) -> Constants | None:
+        """The scalars that the subschema is limited to, if it is."""
+        values = sub.keywords.get("const") or sub.keywords.get("enum")
+        self.walk.spend(len(values or ()) // 5)
+        if values is None or any(isinstance(value, list | tuple | dict) for value in values):
+            return None
+        return {(kind_of(value), value): value for value in values}

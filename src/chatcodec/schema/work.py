@@ -1,22 +1,27 @@
 """Counts the work that schemas cause, and lists the keywords that could not be honoured."""
 
 from chatcodec.base.errors import LimitError, RequestError
+from chatcodec.base.limits import Limits
 
 from .document import Document, Subschema
 
 
 class Budget:
-    """So many steps, of a few microseconds each. All the schemas of one request share one."""
+    """The steps that may still be taken, each of a few microseconds. All the schemas of one request share one.
 
-    def __init__(self, steps: int) -> None:
-        self.steps = self.left = steps
+    It starts with `Limits.schema_nodes`, or with one part in `parts` of that.
+    """
+
+    def __init__(self, limits: Limits, parts: int = 1) -> None:
+        self.limits = limits
+        self.left = limits.schema_nodes // parts
 
     def spend(self, work: int, path: str = "the request") -> None:
         self.left -= work
         if self.left < 0:
             raise LimitError(
-                f"{path}: the schemas take more than {self.steps:,} steps; "
-                "simplify their `$ref`s, patterns and alternatives, or raise Limits.schema_nodes"
+                f"{path}: it takes more work than Limits.schema_nodes ({self.limits.schema_nodes:,}) allows; "
+                "simplify the schemas' `$ref`s, patterns and alternatives, or raise that limit"
             )
 
 

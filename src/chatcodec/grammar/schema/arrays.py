@@ -20,7 +20,9 @@ _MOST_COUNTED = 2000
 def array(values: Values, clause: Clause) -> Node:
     layout, said = values.layout, clause.said
     least, most = clause.count("Items")
-    positions = clause.positions()
+    places = range(clause.prefix_size() + 1)
+    values.walk.spend(len(places) * (1 + len(said.get("prefixItems", ())) + len(said.get("items", ()))))
+    positions = [clause.item(place) for place in places]
     for sub in said.get("unevaluatedItems", ()):
         values.walk.cannot_enforce(sub, "unevaluatedItems", "use `items` in its place")
     if "uniqueItems" in said and any(clause.each("uniqueItems")) and (most is None or most > 1):

@@ -7,12 +7,13 @@ an automaton whose state is the remainder of the digits so far.
 import math
 from contextlib import suppress
 from fractions import Fraction
-from functools import lru_cache, reduce
+from functools import reduce
 
-from chatcodec.schema import NUMBERS, Clause, Walk
+from chatcodec.schema import NUMBERS, Clause, Walk, exact
 
 from ..automata import intersect
-from ..plans import Edges, TooLarge, explore, graph
+from ..metering import TooLarge, remembered, spend
+from ..plans import Edges, explore, graph
 from ..tree import EMPTY, NEVER, Exact, Node, choice, either, literal, one_of, optional, repeat, rule, seq, span
 
 type Bound = tuple[Fraction, bool]
@@ -35,15 +36,16 @@ NUMBER = rule("number", seq(INTEGER, optional(seq(_POINT, repeat(_DIGIT, 1, 20))
 def numbers(clause: Clause, walk: Walk) -> tuple[Node, Node]:
     """All the numbers that the clause admits, and the integers among them."""
     whole, fractional = "integer" in clause.kinds, "fraction" in clause.kinds
+    walk.spend(2 * clause.size())
     low = max(_bounds(clause, "minimum", "exclusiveMinimum"), default=None)
     high = min(_bounds(clause, "maximum", "exclusiveMaximum"), key=lambda bound: (bound[0], not bound[1]), default=None)
-    steps = [_exact(step) for step in clause.each("multipleOf")]
-    holes = sorted(
-        {_exact(n) for n in clause.refused() if type(n) in (int, float) and _is_within(_exact(n), low, high)}
-    )
+    steps = [exact(step) for step in clause.each("multipleOf")]
+    refused = {exact(n) for n in clause.refused() if type(n) in (int, float)}
+    holes = sorted(number for number in refused if _is_within(number, low, high))
     if clause.constants is not None:
-        values = {_exact(value): value for kind, value in clause.constants if kind in clause.kinds & NUMBERS}
-        kept = [n for n in values if _is_within(n, low, high) and n not in holes and not any(n % s for s in steps)]
+        walk.spend(len(clause.constants) * (3 + len(steps)))
+        values = {exact(value): value for kind, value in clause.constants if kind in clause.kinds & NUMBERS}
+        kept = [n for n in values if _is_within(n, low, high) and n not in refused and not any(n % s for s in steps)]
         integral = [Exact(str(n)) for n in kept if not n % 1]
         return choice([*integral, *(Exact(repr(values[n])) for n in kept if type(values[n]) is float)]), choice(
             integral
@@ -57,10 +59,10 @@ def numbers(clause: Clause, walk: Walk) -> tuple[Node, Node]:
     bits = int(nearest).bit_length() + sum(bound[0].denominator.bit_length() for bound in (low, high) if bound)
     walk.spend(20 * (len(stretches) + bits**2 // 1000))
     if steps:
+        walk.spend(sum(step.numerator.bit_length() + step.denominator.bit_length() for step in steps) ** 2 // 100_000)
         step = reduce(_common_multiple, steps if fractional else [*steps, Fraction(1)])
         with suppress(TooLarge):
             if whole:
-                walk.spend(min(step.numerator, _MOST_MULTIPLES) * len(stretches))
                 node = choice(_multiples(step, *stretch) for stretch in stretches)
                 return node, node if step.denominator == 1 else NEVER
         walk.cannot_enforce(clause.said["multipleOf"][0], "multipleOf")
@@ -69,7 +71,7 @@ def numbers(clause: Clause, walk: Walk) -> tuple[Node, Node]:
 
 
 def _bounds(clause: Clause, inclusive: str, exclusive: str) -> list[Bound]:
-    return [(_exact(limit), word == exclusive) for word in (inclusive, exclusive) for limit in clause.each(word)]
+    return [(exact(limit), word == exclusive) for word in (inclusive, exclusive) for limit in clause.each(word)]
 
 
 def _is_within(number: Fraction, low: Bound | None, high: Bound | None) -> bool:
@@ -80,25 +82,23 @@ def _common_multiple(one: Fraction, other: Fraction) -> Fraction:
     return Fraction(math.lcm(one.numerator, other.numerator), math.gcd(one.denominator, other.denominator))
 
 
-def _exact(number: float) -> Fraction:
-    """The number as it was written in JSON, not as the float that stands for it."""
-    return Fraction(repr(number)) if isinstance(number, float) and abs(number) < 2**53 else Fraction(number)
-
-
-@lru_cache(maxsize=256)
+@remembered
 def _between(low: Bound | None, high: Bound | None, whole: bool, fractional: bool) -> Node:
     """`whole` admits integers, and `fractional` the numbers that are none."""
     negative = _magnitudes(_negated(high), _negated(low), whole, fractional, zero=False)
     return rule("range", either(_magnitudes(low, high, whole, fractional, zero=True), seq(_MINUS, negative)))
 
 
-@lru_cache(maxsize=64)
+@remembered
 def _multiples(step: Fraction, low: Bound | None, high: Bound | None) -> Node:
     """Raises `TooLarge` for a step with too many remainders to track, unless the bounds leave few multiples."""
     places = _places(step)
     if low and high and (high[0] - low[0]) / step <= _MOST_MULTIPLES:
         values = (step * n for n in range(math.ceil(low[0] / step), math.floor(high[0] / step) + 1))
-        return choice(literal(_spelled(value)) for value in values if (value, True) not in (low, high))
+        spend(max(math.floor((high[0] - low[0]) / step), 0) * (4 + places**2 // 50))
+        return rule(
+            "multiple", choice(literal(_spelled(value)) for value in values if (value, True) not in (low, high))
+        )
     modulus = int(step * 10**places)
     zeros = 0
     while modulus % 10 == 0:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from chatcodec.schema import Clause, Subschema
 
 from ..automata import admits
+from ..metering import TooLarge
 from ..notation import NOTHING, Layout, Value
-from ..plans import MOST_REQUIRED, MOST_TRACKED, TooLarge, graph, in_any_order, in_order
+from ..plans import MOST_REQUIRED, MOST_TRACKED, graph, in_any_order, in_order
 from ..tree import NEVER, Node, choice, literal
 from .strings import matching, narrowed
 
@@ -30,7 +31,8 @@ def members(values: Values, clause: Clause, layout: Layout) -> Node:
     patterns = _patterns(values, clause) if "patternProperties" in said else []
     keys = _keys(values, clause) if "propertyNames" in said else None
     names = clause.names()
-    walk.spend(len(names))
+    owners = sum(len(said.get(word, ())) for word in ("properties", "additionalProperties", "unevaluatedProperties"))
+    walk.spend(len(names) * (2 + owners // 10) + sum(map(len, names)) // 50)
     listed: list[Member] = []
     for name in names:
         subs = clause.member(name, [pattern for pattern, _, maybe in patterns if _may_match(maybe, name)])
@@ -74,6 +76,7 @@ def arranged(listed: list[Member], extra: Node, separator: Node, least: int, mos
 def _patterns(values: Values, clause: Clause) -> list[Pattern]:
     found = []
     for owner, pattern in clause.patterns():
+        values.walk.spend(2)
         surely, maybe = (matching(pattern, values.walk, owner, "patternProperties", wide) for wide in (False, True))
         if surely is not None and maybe is not None:
             found.append(((owner, pattern), surely, maybe))
@@ -100,6 +103,7 @@ def _extra(values: Values, clause: Clause, layout: Layout, patterns: list[Patter
         walk.note(owner, "this template's syntax lets a grammar write only the properties that are listed")
         return NEVER
     size = len(patterns)
+    walk.spend(size**2 // 5)
     if size <= _MOST_PATTERNS:
         matches = list(product((False, True), repeat=size))
     else:

@@ -3,8 +3,8 @@
 from chatcodec.schema import Clause, Subschema, Walk
 
 from ..analysis import lengths
-from ..automata import admits, intersect
-from ..plans import TooLarge
+from ..automata import admits, intersect, no_longer_than
+from ..metering import TooLarge, once
 from ..regex import UnsupportedPattern, from_pattern
 from ..tree import ANY, ANYTHING, NEVER, Chars, Node, Repeat, choice, literal, repeat
 
@@ -65,6 +65,7 @@ def strings(clause: Clause, walk: Walk) -> Node:
     refused = {text for text in clause.refused() if isinstance(text, str)}
     if clause.constants is not None:
         texts = [text for kind, text in clause.constants if kind == "string" and text not in refused]
+        walk.spend(len(clause.constants) // 2 + sum(map(len, texts)) // 50)
         texts = [text for text in texts if len(text) >= least and (most is None or len(text) <= most)]
         for wanted, languages in ((True, keep), (False, drop)):
             for sub, keyword, language in languages:
@@ -74,6 +75,7 @@ def strings(clause: Clause, walk: Walk) -> Node:
                     walk.cannot_enforce(sub, keyword)
         return choice(map(literal, texts))
     if refused:
+        walk.spend(len(refused))
         drop.append((clause.denied["enum"][0], "not", choice(map(literal, sorted(refused)))))
     node = keep.pop(0)[2] if keep else ANYTHING
     for sub, keyword, language in keep:
@@ -86,12 +88,18 @@ def strings(clause: Clause, walk: Walk) -> Node:
         return repeat(
             node.item, max(least, node.least), min((n for n in (most, node.most) if n is not None), default=None)
         )
-    shortest, longest = lengths(node)
+    shortest, longest = _lengths(node)
     if least > shortest:
         node = narrowed(node, [repeat(ANY, least)], [], walk, clause.said["minLength"][0], "minLength")
     if most is not None and most < longest:
-        node = narrowed(node, [repeat(ANY, 0, most)], [], walk, clause.said["maxLength"][0], "maxLength")
+        try:
+            node = no_longer_than(node, most)
+        except TooLarge:
+            walk.cannot_enforce(clause.said["maxLength"][0], "maxLength")
     return node
+
+
+_lengths = once(lengths)
 
 
 def narrowed(node: Node, keep: list[Node], drop: list[Node], walk: Walk, sub: Subschema, keyword: str) -> Node:
@@ -105,7 +113,6 @@ def narrowed(node: Node, keep: list[Node], drop: list[Node], walk: Walk, sub: Su
 
 def matching(pattern: str, walk: Walk, sub: Subschema, keyword: str, wide: bool = False) -> Node | None:
     """The texts that a pattern finds a match in; or None, with a note."""
-    walk.spend(len(pattern) // 4)
     try:
         return from_pattern(pattern, wide)
     except (UnsupportedPattern, TooLarge) as error:

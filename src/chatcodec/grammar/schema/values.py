@@ -57,12 +57,14 @@ class Values:
     def value(self, subs: Sequence[Subschema]) -> Value:
         """What fits all of these subschemas."""
         key = tuple([id(sub.keywords) for sub in subs if sub.keywords])
+        self.walk.spend(len(subs) // 2)
         if key not in self._values:
             found = [self.of_clause(clause) for clause in self.expander.clauses(subs)]
             self._values[key] = found[0] if len(found) == 1 else united(found)
         return self._values[key]
 
     def of_clause(self, clause: Clause) -> Value:
+        self.walk.spend(1 + clause.size() // 10)
         kinds = clause.intended_kinds()
         texts = strings(clause, self.walk) if "string" in kinds else NEVER
         return Value(

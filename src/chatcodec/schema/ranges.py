@@ -1,5 +1,6 @@
 """Sets of characters, as sorted and disjoint pairs of first and last code point."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 
 type Ranges = tuple[tuple[int, int], ...]
@@ -35,7 +36,8 @@ def of(characters: Iterable[str]) -> Ranges:
 
 
 def holds(ranges: Ranges, character: str) -> bool:
-    return any(first <= ord(character) <= last for first, last in ranges)
+    at = bisect_right(ranges, (ord(character), LAST))
+    return at > 0 and ord(character) <= ranges[at - 1][1]
 
 
 EVERY = inverted(())

@@ -31,7 +31,7 @@ from chatcodec.parsing import Parser, Stream
 from chatcodec.request.fields import Demand
 from chatcodec.request.spelling import new_id
 from chatcodec.request.typed import plain
-from chatcodec.tokens import Tokenizer, as_tokenizer
+from chatcodec.tokens import Tokenizer
 
 _FIELDS = (
     *("prompt", "generation_prompt", "prompt_parts", "adaptations"),
@@ -230,5 +230,5 @@ class ChatParams:
 
     def _resolve(self, tokenizer: Any) -> Tokenizer:
         if tokenizer is not None:
-            self._tokenizer = as_tokenizer(tokenizer)
+            self._tokenizer = self._pipeline.adapt(tokenizer)
         return self._tokenizer or self._pipeline.tokenizer

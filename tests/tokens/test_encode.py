@@ -49,8 +49,13 @@ def markers_for(flags):
     return ["<|a|>", "<|end|>", "[B]", "qq"] if {"normalized", "single_word"} & set(flags) else MARKERS
 
 
-def assert_same_ids(theirs, markers, rounds):
-    ours, theirs, rng = as_tokenizer(theirs), runnable(theirs), random.Random(1)
+def reference(kind, flags):
+    """Under `Prepend`, a normalized control token is one wherever the template writes it, as if it were not normalized."""
+    return build(kind, markers_for(flags), **({} if (kind, flags) == ("prepend", {"normalized": True}) else flags))
+
+
+def assert_same_ids(theirs, markers, rounds, expected=None):
+    ours, theirs, rng = as_tokenizer(theirs), runnable(expected or theirs), random.Random(1)
     for _ in range(rounds):
         parts = untidy_parts(rng, markers)
         assert ours.encode(parts) == own_ids(theirs, joined(parts)), parts
@@ -60,7 +65,7 @@ def assert_same_ids(theirs, markers, rounds):
 @pytest.mark.parametrize("kind", KINDS)
 def test_ordinary_text_gets_the_tokenizers_own_ids(kind, flags):
     markers = markers_for(flags)
-    assert_same_ids(build(kind, markers, **flags), markers, 120)
+    assert_same_ids(build(kind, markers, **flags), markers, 120, reference(kind, flags))
 
 
 @pytest.mark.parametrize("model", REAL)
@@ -132,7 +137,9 @@ def test_the_longest_token_wins():
 
 
 def test_a_one_letter_control_token_is_spelled_in_bytes():
-    ours = as_tokenizer(build("replace", markers=["é"]))
+    theirs = build("replace")
+    theirs.add_special_tokens(["é"])
+    ours = as_tokenizer(theirs)
     assert [ours.token_bytes(token) for token in ours.encode([given("é")])] == [b"\xc3", b"\xa9"]
 
 
@@ -213,15 +220,10 @@ def test_the_cache_is_bounded_and_keeps_what_is_in_use():
     "kind", [kind for kind in KINDS if kind not in ("unigram", "byte-level-nfc", "byte-level-nfkc")]
 )
 def test_cuts_agree_with_the_tokenizers_offsets(kind, flags):
-    theirs, rng = build(kind, markers_for(flags), **flags), random.Random(3)
-    ours = as_tokenizer(theirs)
+    ours, theirs, rng = as_tokenizer(build(kind, markers_for(flags), **flags)), reference(kind, flags), random.Random(3)
     for _ in range(60):
         parts = untidy_parts(rng, markers_for(flags))
         encoding = theirs.encode(joined(parts))
-        # A space that the tokenizer makes up, or that a token takes, has no offset of its own to compare.
-        if kind == "prepend" and flags:
-            assert ours.encode_cut(parts, [])[0] == encoding.ids
-            continue
         cuts = sorted(rng.choices(range(len(joined(parts)) + 1), k=12))
         spans = encoding.offsets
         expected = [(sum(end <= cut for _, end in spans), sum(start < cut for start, _ in spans)) for cut in cuts]

@@ -1,6 +1,11 @@
 """The way from a checked request to its prompt, for one model: which template serves it, and under which profile."""
 
-__lazy_modules__ = ["chatcodec.learning.profile", "chatcodec.learning.rendering", "chatcodec.tokens"]
+__lazy_modules__ = [
+    "chatcodec.learning.profile",
+    "chatcodec.learning.rendering",
+    "chatcodec.learning.written",
+    "chatcodec.tokens",
+]
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -16,6 +21,7 @@ from chatcodec.formats.records import Format
 from chatcodec.jinja import Program
 from chatcodec.learning.profile import Profile
 from chatcodec.learning.rendering import Rendered, render
+from chatcodec.learning.written import written_texts
 from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request
 from chatcodec.request.thinking import set_thinking
@@ -57,7 +63,17 @@ class Pipeline:
     def tokenizer(self) -> Tokenizer:
         if (source := self.tokenizer_source) is None:
             raise LoadError("this template came with no tokenizer: pass one, such as load_tokenizer(MODEL)")
-        return as_tokenizer(source() if isinstance(source, partial) else source)
+        return self.adapt(source() if isinstance(source, partial) else source)
+
+    def adapt(self, tokenizer: Any) -> Tokenizer:
+        """Any library's tokenizer, with this model's control tokens."""
+        adapted = as_tokenizer(tokenizer)
+        return adapted.for_template(self._written) if adapted.unflagged else adapted
+
+    @cached_property
+    def _written(self) -> str:
+        texts = [text for profile in {self.profile(False), self.profile(True)} for text in written_texts(profile)]
+        return "\0".join(sorted({*texts, *self.special_tokens.values()}))
 
     def prepare(
         self, request: Request, now: datetime | None, trusted: Container[int], tagged: Container[int] | None = None

@@ -6,7 +6,7 @@ Every fault is a `LoadError` of one line.
 from pathlib import Path
 
 from chatcodec.loading.files import decode_text, parse_json, read_json, read_text
-from chatcodec.loading.folder import SIDE_FILES, TEMPLATE_FILES, TOKENIZER, read_file, read_folder
+from chatcodec.loading.folder import SIDE_FILES, TEKKEN, TEMPLATE_FILES, TOKENIZER, read_file, read_folder
 from chatcodec.loading.gguf import is_gguf, read_gguf
 from chatcodec.loading.hub import locate
 from chatcodec.loading.model import ModelSource
@@ -30,4 +30,4 @@ def read_model(
     if source.special_tokens:
         return source
     # Only the vocabulary can name this model's tokens.
-    return read_folder(locate(model, TEMPLATE_FILES, (*SIDE_FILES, TOKENIZER), revision, token, cache_dir))
+    return read_folder(locate(model, TEMPLATE_FILES, (*SIDE_FILES, TOKENIZER, TEKKEN), revision, token, cache_dir))

@@ -8,12 +8,15 @@ from typing import Any
 from chatcodec.base.errors import LoadError
 
 
-def read_text(path: str | Path) -> str:
+def read_bytes(path: str | Path) -> bytes:
     try:
-        data = Path(path).read_bytes()
+        return Path(path).read_bytes()
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from None
-    return decode_text(data, str(path))
+
+
+def read_text(path: str | Path) -> str:
+    return decode_text(read_bytes(path), str(path))
 
 
 def read_json(path: str | Path) -> Any:

@@ -12,6 +12,18 @@ CONFIG = "tokenizer_config.json"
 TOKEN_MAP = "special_tokens_map.json"
 GENERATION = "generation_config.json"
 TOKENIZER = "tokenizer.json"
+TEKKEN = "tekken.json"
+VOCAB = "vocab.json"
+MERGES = "merges.txt"
+ADDED = "added_tokens.json"
+VOCABULARIES = (
+    *(TOKENIZER, TEKKEN, "tokenizer.model", "tokenizer.model.v*"),
+    *("tiktoken.model", "*.tiktoken", "spiece.model", VOCAB),
+)
+"""The files that can hold a folder's vocabulary. The first that is there is used."""
+ANY_TEKKEN = "*tekken*.json"
+NAMED_VOCABULARIES = (f"*{TOKENIZER}", ANY_TEKKEN, f"*{VOCAB}", "*.model", "*.model.v*", "*.tiktoken")
+"""The files that are read as a vocabulary when the caller names one."""
 _TEMPLATE = "chat_template.jinja"
 _NAMED_TEMPLATES = "additional_chat_templates/*.jinja"
 _PROCESSOR_TEMPLATE = "chat_template.json"
@@ -21,7 +33,7 @@ SIDE_FILES = (TOKEN_MAP, GENERATION, _PROCESSOR_TEMPLATE, _PROCESSOR)
 
 
 def read_folder(folder: Path) -> ModelSource:
-    if not any(any(folder.glob(pattern)) for pattern in (*TEMPLATE_FILES, *SIDE_FILES, TOKENIZER)):
+    if not any(any(folder.glob(pattern)) for pattern in (*TEMPLATE_FILES, *SIDE_FILES, *VOCABULARIES)):
         raise LoadError(f"{folder} has no {CONFIG} or {_TEMPLATE}; for a GGUF model, give the path of its .gguf file")
     config = read_config(folder / CONFIG)
     return _source(_folder_templates(folder, config), config, folder)
@@ -29,7 +41,7 @@ def read_folder(folder: Path) -> ModelSource:
 
 def read_file(path: Path) -> ModelSource:
     """A tokenizer's own file stands for its folder. Any other supplies the template, and its folder the tokens."""
-    if path.name in (CONFIG, TOKENIZER):
+    if path.name == CONFIG or any(map(path.match, VOCABULARIES)):
         return read_folder(path.parent)
     config = read_config(path.parent / CONFIG)
     if path.suffix.lower() != ".json":
@@ -51,7 +63,11 @@ def read_config(path: Path) -> dict[str, Any]:
     config = read_settings(path)
     if "added_tokens_decoder" not in config:
         config |= read_settings(path.parent / TOKEN_MAP)
-    return config if named_tokens(config) else _numbered_tokens(path.parent) | config
+    if named_tokens(config):
+        return config
+    if os.path.exists(path.parent / TEKKEN) and not os.path.exists(path.parent / TOKENIZER):
+        return {"bos_token": "<s>", "eos_token": "</s>"} | config  # Mistral's library has them in its code.
+    return _numbered_tokens(path.parent) | config
 
 
 def named_templates(entry: object, origin: str) -> dict[str, str]:
@@ -78,6 +94,13 @@ def named_tokens(config: dict[str, Any]) -> dict[str, str]:
     return {name: text for name, entry in entries.items() if (text := token_text(entry)) is not None}
 
 
+def special_texts(config: dict[str, Any]) -> list[str]:
+    """The named tokens, and those that are only listed as special."""
+    listed = config.get("extra_special_tokens") or config.get("additional_special_tokens")
+    texts = [*named_tokens(config).values(), *map(token_text, listed if isinstance(listed, list) else ())]
+    return list(dict.fromkeys(filter(None, texts)))
+
+
 def token_text(entry: object) -> str | None:
     """A token is saved as its text, or as an object with `content`."""
     text = entry.get("content") if isinstance(entry, dict) else entry
@@ -93,6 +116,14 @@ def added_tokens(config: dict[str, Any]) -> dict[int, dict[str, Any]]:
         for number, entry in entries.items()
         if number.isdecimal() and len(number) < 10 and isinstance(entry, dict) and token_text(entry)
     }
+
+
+def older_added_tokens(folder: Path) -> dict[int, dict[str, Any]]:
+    """Before `added_tokens_decoder`, a file of its own gave the id of each added token."""
+    ids = read_settings(folder / ADDED)
+    if not all(text and type(number) is int and 0 <= number < 10**9 for text, number in ids.items()):
+        raise LoadError(f"{folder / ADDED} should give an id for each token")
+    return {number: {"content": text} for text, number in ids.items()}
 
 
 def generation_end_ids(folder: Path) -> list[int]:

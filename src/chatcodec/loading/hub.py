@@ -15,7 +15,7 @@ from huggingface_hub.utils.tqdm import tqdm
 from chatcodec.base.errors import LoadError
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-_FILE_SUFFIXES = (".gguf", ".jinja", ".jinja2", ".j2", ".json", ".txt")
+_FILE_SUFFIXES = (".gguf", ".jinja", ".jinja2", ".j2", ".json", ".txt", ".model", ".tiktoken")
 
 
 def locate(

@@ -38,7 +38,7 @@ class Plan(NamedTuple):
 class Planner:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._splitter = tokenizer.splitter
-        self._cached, self._uncached = tokenizer.cache, tokenizer.vocabulary.encoder
+        self._cached, self._uncached = tokenizer.cache, tokenizer.encoder
         self._initials = {text[0] for text in tokenizer.controls}
 
     def plan(

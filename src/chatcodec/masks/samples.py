@@ -26,7 +26,7 @@ from chatcodec.request import structure
 from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request, indices_of, read_request
 from chatcodec.request.messages import is_blank
-from chatcodec.tokens import Tokenizer, as_tokenizer
+from chatcodec.tokens import Tokenizer
 
 IGNORED = -100
 """The label that PyTorch's cross-entropy leaves out."""
@@ -123,7 +123,7 @@ class SampleMaker:
         **options: Any,
     ) -> None:
         self.pipeline = pipeline
-        self.tokenizer = pipeline.tokenizer if tokenizer is None else as_tokenizer(tokenizer)
+        self.tokenizer = pipeline.tokenizer if tokenizer is None else pipeline.adapt(tokenizer)
         self._trusted_roles = trusted_roles
         self._add_bos = add_bos
         self._now = now

@@ -14,7 +14,7 @@ _TOOLS = TemplateText(
     "# Tools\n\nYou can call these functions. Each line describes one, with a JSON Schema of its arguments.\n"
 )
 _HOW = TemplateText("To call a function, write the following, then end your turn and wait for the result:\n")
-_RESULT = TemplateText("<tool_response>\n"), TemplateText("\n</tool_response>")
+RESULT_TAGS = TemplateText("<tool_response>\n"), TemplateText("\n</tool_response>")
 _DOCUMENTS = TemplateText("# Documents\n\nUse these documents where they help.")
 _EXAMPLE: Json = {"id": "a1b2c3d4e", "function": {"name": "function_name", "arguments": {"parameter_name": "value"}}}
 
@@ -43,8 +43,8 @@ def calls_text(format: Format, calls: Sequence[Json], after_text: bool) -> str:
 
 def result_content(content: str | list[Json]) -> str | list[Json]:
     if isinstance(content, str):
-        return join([_RESULT[0], content, _RESULT[1]])
-    return [*text_parts(_RESULT[0]), *content, *text_parts(_RESULT[1])]
+        return join([RESULT_TAGS[0], content, RESULT_TAGS[1]])
+    return [*text_parts(RESULT_TAGS[0]), *content, *text_parts(RESULT_TAGS[1])]
 
 
 def documents_text(documents: Sequence[Json]) -> str:

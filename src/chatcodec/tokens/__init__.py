@@ -3,7 +3,8 @@
 The tokenizer libraries are imported on first use.
 """
 
-from chatcodec.tokens.loading import as_tokenizer, load_tokenizer
+from chatcodec.tokens.loading import load_tokenizer
+from chatcodec.tokens.objects import as_tokenizer
 from chatcodec.tokens.tokenizer import Tokenizer
 
 __all__ = ["Tokenizer", "as_tokenizer", "load_tokenizer"]

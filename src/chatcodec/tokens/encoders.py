@@ -1,6 +1,7 @@
 """Chooses the fastest library that gives a model's own ids for plain text.
 
-That is `tokenizers` 1.x where it is installed. 0.23 is over ten times slower, so beside it BPE models run on fastokens.
+BPE models run on fastokens, which on unseen text is up to 2.5 times as fast as `tokenizers` 1.x, and about 10 to 40
+times as fast as 0.23. `tokenizers` runs the other models, and the few texts on which the two disagree.
 """
 
 __lazy_modules__ = ["fastokens"]
@@ -19,9 +20,9 @@ import tokenizers
 
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
-from chatcodec.tokens.library import COMPILES, TOKEN_FLAGS
-from chatcodec.tokens.pipeline import Pipeline
-from chatcodec.tokens.vocabulary import PlainEncoder
+from chatcodec.tokens.library import COMPILES, is_library_fault
+from chatcodec.tokens.text_steps import TextSteps
+from chatcodec.tokens.vocabulary import PlainEncoder, added_entry
 
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
 _ASCII = bytes(range(128))
@@ -31,10 +32,11 @@ _pool: dict[str, int] = {}
 
 
 class Encoders:
-    def __init__(self, model: Json, pipeline: Pipeline) -> None:
+    def __init__(self, model: Json, pipeline: TextSteps) -> None:
         self._model = msgspec.Raw(msgspec.json.encode(model))
         self._is_bpe = model["type"] == "BPE"
         self._digit_ids = {digit: model["vocab"].get(digit) for digit in string.digits} if self._is_bpe else {}
+        self._is_byte_level = bool(model.get("byte_level"))
         self._has_affixes = bool(model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"))
         self._pipeline = pipeline
         self._encoders: dict[str, PlainEncoder] = {}
@@ -45,10 +47,15 @@ class Encoders:
         key = repr((pipeline.normalizers, pipeline.piece_normalizer, pipeline.pre_tokenizers))
         return self._encoders.get(key) or self._encoders.setdefault(key, self._choose(pipeline))
 
-    def _choose(self, pipeline: Pipeline) -> PlainEncoder:
+    def _choose(self, pipeline: TextSteps) -> PlainEncoder:
         exact = _exact_encoder(lambda: pipeline.document(self._model))
+        if not self._is_bpe or (older := pipeline.as_version_1(self._is_byte_level)) is None:
+            return exact
+        return self._prefer_fast(older, exact)
+
+    def _prefer_fast(self, pipeline: TextSteps, exact: PlainEncoder) -> PlainEncoder:
         patterns = (step.get("pattern", {}).get("Regex") for step in (*pipeline.normalizers, *pipeline.pre_tokenizers))
-        if COMPILES or not self._is_bpe or any(map(_has_anchor, filter(None, patterns))):
+        if any(map(_has_anchor, filter(None, patterns))):
             return exact
         fast = self._with_metaspace(pipeline) or self._with_digits(pipeline) or self._fast(pipeline)
         if fast is None:
@@ -68,27 +75,34 @@ class Encoders:
 
         return encode
 
-    def _fast(self, pipeline: Pipeline) -> PlainEncoder | None:
+    def _fast(self, pipeline: TextSteps) -> PlainEncoder | None:
         key = repr(pipeline)
         if key not in self._fast_encoders:
             self._fast_encoders[key] = _fast_encoder(pipeline.document(self._model))
         return self._fast_encoders[key]
 
-    def _with_metaspace(self, pipeline: Pipeline) -> PlainEncoder | None:
+    def _with_metaspace(self, pipeline: TextSteps) -> PlainEncoder | None:
         """fastokens has no Metaspace. One that does not split is only a prefix and a replacement."""
         match pipeline:
-            case Pipeline([], [], [{"type": "Metaspace", "split": False, "replacement": mark} as step]):
-                replace = {"type": "Replace", "pattern": {"String": " "}, "content": mark}
-                bare = self._fast(Pipeline([], [replace], []))
-                if bare is None or step["prepend_scheme"] == "never":
-                    return bare
-                return lambda text: bare(text if text[:1] in (" ", mark, "") else mark + text)
+            case TextSteps(added, [], [{"type": "Metaspace", "split": False, "replacement": mark} as step]):
+                if not _are_simple(added) or (encode := self._fast(TextSteps([], [], []))) is None:
+                    return None
+
+                def bare(text: str) -> Sequence[int]:
+                    return encode(text.replace(" ", mark))
+
+                def prefixed(text: str) -> Sequence[int]:
+                    return bare(text if text[:1] in (" ", mark, "") else mark + text)
+
+                scheme, words = step["prepend_scheme"], {token["content"]: token["id"] for token in added}
+                first = bare if scheme == "never" else prefixed
+                return around_words(words, first, prefixed if scheme == "always" else bare)
         return None
 
-    def _with_digits(self, pipeline: Pipeline) -> PlainEncoder | None:
+    def _with_digits(self, pipeline: TextSteps) -> PlainEncoder | None:
         """A Digits step keeps fastokens off its quickest scanner. Digits as added tokens split a text the same way."""
         match pipeline:
-            case Pipeline(
+            case TextSteps(
                 added,
                 [] | [{"type": "NFC"}],
                 [
@@ -96,11 +110,33 @@ class Encoders:
                     {"type": "ByteLevel", "add_prefix_space": False} as step,
                 ],
             ) if None not in self._digit_ids.values() and not self._has_affixes:
-                flags = dict.fromkeys(TOKEN_FLAGS, False)
-                digits = [{"id": number, "content": digit, **flags} for digit, number in self._digit_ids.items()]
-                if scan := self._fast(Pipeline([*added, *digits], pipeline.normalizers, [step])):
+                digits = [added_entry(digit) | {"id": number} for digit, number in self._digit_ids.items()]
+                if scan := self._fast(TextSteps([*added, *digits], pipeline.normalizers, [step])):
                     return lambda text: scan(text) if text.isascii() else _split_at_numerals(text, scan)
         return None
+
+
+def around_words(words: dict[str, int], first: PlainEncoder, later: PlainEncoder) -> PlainEncoder:
+    """Cuts these added tokens out of a text. `first` encodes what starts the text, and `later` what follows a token."""
+    if not words:
+        return first
+    split = re.compile(f"({'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})").split
+
+    def encode(text: str) -> Sequence[int]:
+        head, *rest = split(text)
+        ids = list(first(head))
+        for word, stretch in zip(rest[::2], rest[1::2], strict=True):
+            ids.append(words[word])
+            ids += later(stretch) if stretch else ()
+        return ids
+
+    return encode
+
+
+def _are_simple(added: list[Json]) -> bool:
+    """Whether the added tokens are all looked for at once, and leave the text beside them alone."""
+    flagged = any(token["lstrip"] or token["rstrip"] or token["single_word"] for token in added)
+    return not flagged and len({token["normalized"] for token in added}) < 2
 
 
 def _has_anchor(pattern: str) -> bool:
@@ -144,7 +180,9 @@ def _exact_encoder(document: Callable[[], str]) -> PlainEncoder:
     def encode(text: str) -> list[int]:
         try:
             ids: list[int] = built().encode(text).ids
-        except Exception as error:  # The library has no error class of its own.
+        except BaseException as error:
+            if not is_library_fault(error):
+                raise
             raise RequestError(f"the tokenizer cannot encode the text that starts {text[:40]!r}: {error}") from None
         return ids
 

@@ -4,65 +4,41 @@ Plain text is encoded by a copy of the model in which each control token has a r
 """
 
 import re
-import secrets
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import msgspec
 
 from chatcodec.base.records import Json
+from chatcodec.tokens.byte_level import BYTE_OF_SYMBOL
 from chatcodec.tokens.encoders import Encoders
-from chatcodec.tokens.pipeline import Pipeline, steps
-from chatcodec.tokens.vocabulary import Control, PlainEncoder, is_blank
+from chatcodec.tokens.text_steps import TextSteps, steps
+from chatcodec.tokens.vocabulary import Control, PlainEncoder, hidden_name, may_be_control
 
-# Unicode's White_Space, which is what `lstrip` and `rstrip` tokens swallow. Python's own set is larger.
-_WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-_UNGUESSABLE = secrets.token_hex(16)
-
-_VISIBLE_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF_SYMBOL = {byte: byte for byte in _VISIBLE_BYTES} | dict(
-    enumerate(sorted({*range(0x100)} - {*_VISIBLE_BYTES}), start=0x100)
-)
-"""Byte-level vocabularies write a visible byte as its Latin-1 character, and the others from U+0100 on."""
 
 
-class JsonVocabulary:
-    def __init__(self, source: str) -> None:
-        self._source = source
+class JsonVocabulary(msgspec.Struct, frozen=True, dict=True):
+    """It compares and pickles as its document."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return JsonVocabulary, (self._source,)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, JsonVocabulary) and self._source == other._source
-
-    def __hash__(self) -> int:
-        return hash(self._source)
+    document: str
 
     @cached_property
     def size(self) -> int:
         return max([*self._ids.values(), *(token["id"] for token in self._spec["added_tokens"])], default=-1) + 1
 
     @cached_property
-    def controls(self) -> list[Control]:
-        normalizers = steps(self._spec["normalizer"])
-        prepends = any(step["type"] == "Prepend" for step in normalizers)
-        is_positional = prepends or any(step["type"] == "Strip" for step in normalizers)
-        return [
-            Control(
-                token["content"],
-                token["id"],
-                lstrip=_WHITESPACE if token["lstrip"] else "",
-                rstrip=_WHITESPACE if token["rstrip"] else "",
-                single_word=token["single_word"],
-                normalized=token["normalized"] and is_positional,
-                spaced=token["normalized"] and prepends,
-            )
-            for token in self._spec["added_tokens"]
-            if not self._is_plain(token["content"]) and not _BYTE_TOKEN.fullmatch(token["content"])
-        ]
+    def markers(self) -> list[Control]:
+        # Llama 2 looks for its tokens after a space is put before the text, and so finds `<s>` only after a space. Its
+        # makers' library has no such rule, so under `Prepend` a control token is taken as if it were not normalized.
+        kinds = {step["type"] for step in steps(self._spec["normalizer"])}
+        is_positional = "Strip" in kinds and "Prepend" not in kinds
+        added = filter(self._may_be_control, self._spec["added_tokens"])
+        return [Control.of(token["id"], token, token["normalized"] and is_positional) for token in added]
+
+    @cached_property
+    def special_ids(self) -> frozenset[int]:
+        return frozenset(token["id"] for token in self._spec["added_tokens"] if _is_flagged(token))
 
     def id_of(self, text: str | None) -> int | None:
         added = {token["content"]: token["id"] for token in self._spec["added_tokens"]}
@@ -78,8 +54,27 @@ class JsonVocabulary:
                     return number
         return None
 
-    def encoder(self, edges: int) -> PlainEncoder:
-        return self._encoders.encoder(edges)
+    def trailing_id(self) -> int | None:
+        """A document does not name its EOS."""
+        return None
+
+    def encoders(self, controls: frozenset[int]) -> Callable[[int], PlainEncoder]:
+        spec, ids, tokens = self._spec, self._ids, self._spec["added_tokens"]
+        # An added token's id comes from its place in line, so the control tokens before a word keep theirs.
+        last = max((t["id"] for t in tokens if t["id"] not in controls and t["content"] not in ids), default=-1)
+        stand_in: Json = next((token for token in tokens if token["id"] == last), {})
+        added = [
+            stand_in | {"content": hidden_name(token["content"]), "id": token["id"]}
+            if token["id"] in controls
+            else token
+            for token in tokens
+            if token["id"] not in controls or (token["id"] < last and token["content"] not in ids)
+        ]
+        model = _without(spec["model"], {t["content"] for t in tokens if t["id"] in controls and t["content"] in ids})
+        if model.get("dropout"):
+            model = model | {"dropout": None}
+        stages = steps(spec["normalizer"]), steps(spec["pre_tokenizer"]), spec["piece_normalizer"]
+        return Encoders(model, TextSteps(added, *stages, spec["version"])).encoder
 
     def token_table(self) -> list[bytes]:
         table, spell = [b""] * self.size, self._speller()
@@ -88,13 +83,11 @@ class JsonVocabulary:
         for token in self._spec["added_tokens"]:
             if (text := token["content"]) not in self._ids:
                 table[token["id"]] = text.encode() if self._is_byte_level else spell(text)
-        for control in self.controls:
-            table[control.id] = control.text.encode()
         return table
 
     @cached_property
     def _spec(self) -> Json:
-        return msgspec.json.decode(self._source, type=_Spec).as_dict()
+        return msgspec.json.decode(self.document, type=_Spec).as_dict()
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -108,26 +101,11 @@ class JsonVocabulary:
         kinds = [step["type"] for stage in stages for step in steps(stage)]
         return "ByteLevel" in kinds or bool(self._spec["model"].get("byte_level"))
 
-    @cached_property
-    def _encoders(self) -> Encoders:
-        spec, ids = self._spec, self._ids
-        plain = {token["id"] for token in spec["added_tokens"] if self._is_plain(token["content"])}
-        # An added token's id comes from its place in line, so the control tokens before a plain one keep theirs.
-        last = max((t["id"] for t in spec["added_tokens"] if t["id"] in plain and t["content"] not in ids), default=-1)
-        added = [
-            token if token["id"] in plain else token | {"content": _hidden_name(token["content"])}
-            for token in spec["added_tokens"]
-            if token["id"] in plain or (token["id"] < last and token["content"] not in ids)
-        ]
-        model = _without(spec["model"], {control.text for control in self.controls if control.text in ids})
-        if model.get("dropout"):
-            model = model | {"dropout": None}
-        stages = steps(spec["normalizer"]), steps(spec["pre_tokenizer"]), spec["piece_normalizer"]
-        return Encoders(model, Pipeline(added, *stages, spec["version"]))
-
-    def _is_plain(self, text: str) -> bool:
-        """Whitespace, or a letter of the model's alphabet, which no smaller tokens could spell."""
-        return is_blank(text) or (len(text) == 1 and text in self._ids and not self._spec["model"].get("byte_fallback"))
+    def _may_be_control(self, token: Json) -> bool:
+        """A byte cannot, nor a letter of the model's alphabet, since no smaller tokens could spell it."""
+        text = token["content"]
+        is_letter = len(text) == 1 and text in self._ids and not self._spec["model"].get("byte_fallback")
+        return may_be_control(text, _is_flagged(token)) and not is_letter and not _BYTE_TOKEN.fullmatch(text)
 
     def _speller(self) -> Callable[[str], bytes]:
         model = self._spec["model"]
@@ -135,7 +113,7 @@ class JsonVocabulary:
 
         def from_symbols(text: str) -> bytes:
             try:
-                return text.translate(_BYTE_OF_SYMBOL).encode("latin-1")
+                return text.translate(BYTE_OF_SYMBOL).encode("latin-1")
             except UnicodeEncodeError:
                 return text.encode()
 
@@ -165,8 +143,9 @@ class _Spec(msgspec.Struct):
         return msgspec.structs.asdict(self) | {"model": model}
 
 
-def _hidden_name(text: str) -> str:
-    return f"{_UNGUESSABLE}{text.encode().hex()}z"
+def _is_flagged(token: Json) -> bool:
+    """Version 2.0 of the format has a second flag."""
+    return bool(token["special"] or token.get("control"))
 
 
 def _without(model: Json, hidden: set[str]) -> Json:
@@ -175,7 +154,7 @@ def _without(model: Json, hidden: set[str]) -> Json:
         return model
 
     def name(text: str) -> str:
-        return _hidden_name(text) if text in hidden else text
+        return hidden_name(text) if text in hidden else text
 
     model = dict(model)
     if isinstance(model["vocab"], dict):

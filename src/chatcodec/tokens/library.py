@@ -11,9 +11,9 @@ import msgspec
 import tokenizers
 
 from chatcodec.base.records import Json
+from chatcodec.tokens.vocabulary import TOKEN_FLAGS
 
 COMPILES = hasattr(tokenizers.Tokenizer, "compile")
-TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def to_document(backend: Any) -> str:

@@ -9,14 +9,14 @@ import os
 import re
 import weakref
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.loading.gguf import check_vocabulary
-from chatcodec.tokens.vocabulary import NO_PREFIX, Control, PlainEncoder, is_blank
+from chatcodec.tokens.vocabulary import NO_PREFIX, Control, PlainEncoder, may_be_control
 
 _WHITESPACE = " \t\n\v\f\r"
 _GUARD = "\U0010fffd"
@@ -52,30 +52,37 @@ class LlamaVocabulary:
         return int(self._api.llama_vocab_n_tokens(self._vocab))
 
     @cached_property
-    def controls(self) -> list[Control]:
+    def markers(self) -> list[Control]:
         api, vocab = self._api, self._vocab
         added = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_USER_DEFINED | api.LLAMA_TOKEN_ATTR_UNKNOWN
-        controls = []
+        markers = []
         for number, flags in enumerate(self._flags):
             if flags & added:
                 text = api.llama_vocab_get_text(vocab, number).decode(errors="replace")
                 lstrip = _WHITESPACE if flags & api.LLAMA_TOKEN_ATTR_LSTRIP else ""
                 rstrip = _WHITESPACE if flags & api.LLAMA_TOKEN_ATTR_RSTRIP else ""
-                if not is_blank(text):
-                    controls.append(Control(text, number, lstrip, rstrip))
-        return controls
+                if may_be_control(text, number in self.special_ids):
+                    markers.append(Control(text, number, lstrip, rstrip))
+        return markers
+
+    @cached_property
+    def special_ids(self) -> frozenset[int]:
+        special = self._api.LLAMA_TOKEN_ATTR_CONTROL | self._api.LLAMA_TOKEN_ATTR_UNKNOWN
+        return frozenset(number for number, flags in enumerate(self._flags) if flags & special)
 
     def bos_id(self) -> int | None:
         """Where the file names no BOS, llama.cpp's default for its kind of vocabulary can be an ordinary token."""
         number: int = self._api.llama_vocab_bos(self._vocab)
-        return number if number in self._control_texts else None
+        return number if number in self._marker_texts else None
 
     def end_ids(self) -> list[int]:
-        named = {self._api.llama_vocab_eos(self._vocab), *self._control_texts}
+        named = {self._api.llama_vocab_eos(self._vocab), *self._marker_texts}
         return [number for number in named if number >= 0 and self._api.llama_vocab_is_eog(self._vocab, number)]
 
-    def encoder(self, edges: int) -> PlainEncoder:
-        return self._encode_bare if edges & NO_PREFIX and self._guard_size else self._encode
+    def encoders(self, controls: frozenset[int]) -> Callable[[int], PlainEncoder]:
+        texts = {number: self._marker_texts[number] for number in controls}
+        usual, bare = partial(self._encode, texts, False), partial(self._encode, texts, True)
+        return lambda edges: bare if edges & NO_PREFIX and self._guard_size else usual
 
     def token_table(self) -> list[bytes]:
         to_piece, vocab = self._api.llama_token_to_piece, self._vocab
@@ -128,8 +135,8 @@ class LlamaVocabulary:
         return flags
 
     @cached_property
-    def _control_texts(self) -> dict[int, str]:
-        return {control.id: control.text for control in self.controls}
+    def _marker_texts(self) -> dict[int, str]:
+        return {marker.id: marker.text for marker in self.markers}
 
     @cached_property
     def _guard_size(self) -> int:
@@ -141,7 +148,7 @@ class LlamaVocabulary:
     @cached_property
     def _byte_ids(self) -> dict[int, int]:
         table = self.token_table()
-        return {text[0]: n for n, text in enumerate(table) if len(text) == 1 and n not in self._control_texts}
+        return {text[0]: n for n, text in enumerate(table) if len(text) == 1 and n not in self._marker_texts}
 
     def _tokenize(self, text: str) -> list[int]:
         if len(text) <= _LONGEST_RUN or self._api.llama_vocab_type(self._vocab) != self._api.LLAMA_VOCAB_TYPE_BPE:
@@ -158,16 +165,11 @@ class LlamaVocabulary:
             size = self._api.llama_tokenize(self._vocab, data, len(data), ids, len(ids), False, False)
         return list(ids[:size])
 
-    def _encode(self, text: str) -> list[int]:
-        return self._without_controls(text, self._tokenize(text), self._encode)
-
-    def _encode_bare(self, text: str) -> list[int]:
-        ids = self._tokenize(_GUARD + text)[self._guard_size :] if self._guard_size else self._tokenize(text)
-        return self._without_controls(text, ids, self._encode_bare)
-
-    def _without_controls(self, text: str, ids: list[int], encode_first: Callable[[str], list[int]]) -> list[int]:
-        """llama.cpp matches user-defined tokens whatever it is told, so a text that has one is cut inside it."""
-        texts, unknown = self._control_texts, self._api.LLAMA_TOKEN_ATTR_UNKNOWN
+    def _encode(self, texts: dict[int, str], is_bare: bool, text: str) -> list[int]:
+        """llama.cpp matches user-defined tokens whatever it is told, so a control token is cut in two."""
+        is_guarded = is_bare and self._guard_size
+        ids = self._tokenize(_GUARD + text)[self._guard_size :] if is_guarded else self._tokenize(text)
+        unknown = self._api.LLAMA_TOKEN_ATTR_UNKNOWN
         # The unknown token is the vocabulary's honest answer to a character that it lacks.
         found = {texts[n] for n in texts.keys() & ids if not self._flags[n] & unknown or texts[n] in text}
         if not found:
@@ -176,9 +178,9 @@ class LlamaVocabulary:
             return self._spell(text)
         starts = re.finditer("|".join(map(re.escape, sorted(found))), text)
         cuts = [cut for match in starts if (cut := match.start() + 1) < len(text)] or [len(text) // 2]
-        ids = encode_first(text[: cuts[0]])
+        ids = self._encode(texts, is_bare, text[: cuts[0]])
         for start, end in pairwise([*cuts, len(text)]):
-            ids += self._encode_bare(text[start:end])
+            ids += self._encode(texts, True, text[start:end])
         return ids
 
     def _spell(self, character: str) -> list[int]:

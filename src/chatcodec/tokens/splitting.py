@@ -24,7 +24,7 @@ class Splitter:
     def __init__(self, controls: Sequence[Control]) -> None:
         self.is_simple = all(control == Control(control.text, control.id) for control in controls)
         """No control token affects the text beside it, so the pieces need no `fit`."""
-        self._layouts = TextCache(_Finder(controls).layout, _layout_bytes, _CACHE_BYTES)
+        self._layouts = TextCache(Finder(controls).layout, _layout_bytes, _CACHE_BYTES)
 
     def split(self, parts: Sequence[PromptPart]) -> tuple[list[str], list[Control]]:
         """The pieces, and the control tokens between them. There is one piece more than there are tokens."""
@@ -56,7 +56,7 @@ def _layout_bytes(layout: _Layout) -> int:
     return layout[0].__sizeof__() + sum(tail.__sizeof__() + 64 for _, tail in layout[1])
 
 
-class _Finder:
+class Finder:
     """Finds the leftmost, longest control tokens. A pattern that listed thousands of them would be slow to compile."""
 
     def __init__(self, controls: Sequence[Control]) -> None:
@@ -93,12 +93,12 @@ def fit(
     at, piece = 0, pieces[0]
     for index, control in enumerate([*controls, None]):
         following = pieces[index + 1] if control else ""
-        if control and control.single_word | control.spaced:
+        if control and control.single_word:
             left = piece[-1:] or (before.text[-1] if before and before.normalized == control.normalized else "")
             right = following[:1]
             if not right and index + 1 < len(controls) and controls[index + 1].normalized == control.normalized:
                 right = controls[index + 1].text[0]
-            if _is_text(control, left, right):
+            if any(map(_is_in_word, left + right)):
                 piece += control.text + following
                 continue
         end = at + len(piece)
@@ -108,20 +108,11 @@ def fit(
         start = end - len(piece)
         if control:
             edges |= JOINED_RIGHT if control.normalized else 0
-            if control.spaced and len(piece) == 1 and not edges & JOINED_LEFT:
-                edges |= JOINED_LEFT  # The token takes this space, and the piece's own prefix is what remains.
-            else:
-                piece = (piece[:-1] if control.spaced else piece).rstrip(control.lstrip)
+            piece = piece.rstrip(control.lstrip)
             at = end + len(control.text)
         fitted.append((start, piece, edges, end, control))
         piece, before = following, control
     return fitted
-
-
-def _is_text(control: Control, left: str, right: str) -> bool:
-    if control.spaced and left not in ("", " ", "▁"):
-        return True
-    return control.single_word and any(map(_is_in_word, left + right))
 
 
 def _is_in_word(character: str) -> bool:

@@ -2,14 +2,19 @@
 
 A prompt is split at the template's control tokens, and each piece between them is encoded whole, as plain text. So
 ordinary text gets the tokenizer's own ids, and a piece that an earlier turn already had comes from a cache.
+
+A control token is an added token that is flagged special, or shaped `<|…|>`, or written by the template or its Format.
+Any other added token is a *word*, which input may use. A tokenizer that was given no template cannot tell the two
+apart, so it takes them all for control tokens.
 """
 
 __lazy_modules__ = ["chatcodec.tokens.guidance", "llguidance"]
 
+import re
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from itertools import accumulate
 from types import MappingProxyType
 from typing import Any
@@ -21,14 +26,20 @@ from chatcodec.base.errors import RequestError
 from chatcodec.base.records import PromptPart
 from chatcodec.tokens.cache import TextCache
 from chatcodec.tokens.guidance import guidance_tokenizer
-from chatcodec.tokens.splitting import Splitter, fit
+from chatcodec.tokens.splitting import Finder, Splitter, fit
 from chatcodec.tokens.vocabulary import AFTER_TOKEN, JOINED_RIGHT, MID_TEXT, TEXT_START, PlainEncoder, Vocabulary
 
 _CACHE_BYTES = 64 << 20
 _BYTES_PER_ID = 40
 _GUIDANCES = 4
+_TEMPLATES = 64
+_VARIANTS = 8
+_BARRED = re.compile(r"<[|｜].*[|｜]>", re.DOTALL)
 _CONTEXT = 64
 """Characters before a cut that are enough for a normalizer to treat what follows as it does in the whole piece."""
+
+
+type _Encoders = Callable[[int], PlainEncoder]
 
 
 class JsonIds(msgspec.Struct, frozen=True):
@@ -41,38 +52,73 @@ class JsonIds(msgspec.Struct, frozen=True):
 class _Caches[Ids](dict[int, TextCache[Ids]]):
     """By edges, a cache of pieces' ids in some form. Edges that are encoded alike share one."""
 
-    def __init__(self, vocabulary: Vocabulary, form: Callable[[list[int]], Ids], weigh: Callable[[Ids], int]) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, encoder: _Encoders, form: Callable[[list[int]], Ids], weigh: Callable[[Ids], int]) -> None:
+        self._encoder = encoder
         self._form = form
         self._weigh = weigh
         self._by_encoder: dict[PlainEncoder, TextCache[Ids]] = {}
 
     def __missing__(self, edges: int) -> TextCache[Ids]:
-        encode, form = _checked(encoder := self._vocabulary.encoder(edges)), self._form
-        cache = TextCache(lambda piece: form(encode(piece)), self._weigh, _CACHE_BYTES)
-        return self.setdefault(edges, self._by_encoder.setdefault(encoder, cache))
+        encode, form = _checked(encoder := self._encoder(edges)), self._form
+        pieces = TextCache(lambda piece: form(encode(piece)), self._weigh, _CACHE_BYTES)
+        return self.setdefault(edges, self._by_encoder.setdefault(encoder, pieces))
 
 
 class Tokenizer:
     """Made by `load_tokenizer` or `as_tokenizer`. It is thread-safe, and pickles without its caches."""
 
-    def __init__(self, vocabulary: Vocabulary, bos_id: int | None, end_ids: Iterable[int]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, bos_id: int | None, end_ids: Iterable[int], words: frozenset[int] = frozenset()
+    ) -> None:
         self.size = vocabulary.size
         """One more than the highest id."""
         self.bos_id = bos_id
         self.end_ids = frozenset(number for number in end_ids if 0 <= number < self.size)
         """The ids that end a generation, as far as the model's files say."""
-        self.controls: Mapping[str, int] = MappingProxyType({c.text: c.id for c in vocabulary.controls})
-        """Every added token that is not mere whitespace, flagged special or not."""
-        self.vocabulary = vocabulary
-        self._controls_by_id = {control.id: control for control in vocabulary.controls}
-        self.splitter = Splitter(vocabulary.controls)
-        self.cache = _Caches(vocabulary, lambda ids: ids, lambda ids: len(ids) * _BYTES_PER_ID).__getitem__
+        controls = [marker for marker in vocabulary.markers if marker.id not in words]
+        self.controls: Mapping[str, int] = MappingProxyType({control.text: control.id for control in controls})
+        """The id of each control token, by its text."""
+        self.special_ids = vocabulary.special_ids
+        """The added tokens that are flagged special."""
+        fixed = {*self.special_ids, *self.end_ids, bos_id}
+        self.unflagged = frozenset(
+            m.id for m in vocabulary.markers if m.id not in fixed and not _BARRED.fullmatch(m.text)
+        )
+        """The added tokens that are control tokens only for a template that writes them."""
+        self.splitter = Splitter(controls)
+        self._vocabulary, self._words, self._plain = vocabulary, words, self
+        self._controls_by_id = {control.id: control for control in controls}
+        by_edges = cache(partial(vocabulary.encoders, frozenset(self._controls_by_id)))
+        self.encoder: _Encoders = lambda edges: by_edges()(edges)
+        """Given some edges, the encoder of pieces that have them."""
+        self.cache = _Caches(self.encoder, lambda ids: ids, lambda ids: len(ids) * _BYTES_PER_ID).__getitem__
         """Given some edges, the ids of pieces that have them."""
-        self._json_caches = _Caches(vocabulary, _as_json, lambda ids: len(ids[1]))
+        self._json_caches = _Caches(self.encoder, _as_json, lambda ids: len(ids[1]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.vocabulary, self.bos_id, tuple(sorted(self.end_ids)))
+        return _restore, (self._vocabulary, self.bos_id, tuple(sorted(self.end_ids)), tuple(sorted(self._words)))
+
+    def for_template(self, written: str) -> Tokenizer:
+        """This vocabulary under a template that writes the given text: the unflagged tokens that it lacks are words.
+
+        Templates that write the same tokens get the same tokenizer, and so share its caches.
+        """
+        plain = self._plain
+        return plain._with_words(plain._words_of(written))
+
+    @cached_property
+    def _words_of(self) -> Callable[[str], frozenset[int]]:
+        layout, unflagged = Finder(self._vocabulary.markers).layout, self.unflagged
+        return lru_cache(_TEMPLATES)(lambda written: unflagged - {control.id for control, _ in layout(written)[1]})
+
+    @cached_property
+    def _with_words(self) -> Callable[[frozenset[int]], Tokenizer]:
+        def variant(words: frozenset[int]) -> Tokenizer:
+            made = Tokenizer(self._vocabulary, self.bos_id, self.end_ids, words) if words else self
+            made._plain = self
+            return made
+
+        return lru_cache(_VARIANTS)(variant)
 
     def encode(
         self,
@@ -96,10 +142,10 @@ class Tokenizer:
         if self.splitter.is_simple:
             if pieces[0]:
                 ids += self.cache(AFTER_TOKEN if before else edges)[pieces[0]]
-            cache = self.cache(AFTER_TOKEN)
+            cached = self.cache(AFTER_TOKEN)
             for control, piece in zip(controls, pieces[1:], strict=True):
                 ids.append(control.id)
-                ids += cache[piece]
+                ids += cached[piece]
         else:
             for _, piece, piece_edges, _, closer in fit(pieces, controls, edges, before):
                 ids += self.cache(piece_edges)[piece]
@@ -175,12 +221,15 @@ class Tokenizer:
 
     @cached_property
     def _guidance(self) -> Callable[[frozenset[int]], LLTokenizer]:
-        table, controls, encode = self._table, list(self._controls_by_id), self.vocabulary.encoder(MID_TEXT)
+        table, controls, encode = self._table, list(self._controls_by_id), self.encoder(MID_TEXT)
         return lru_cache(_GUIDANCES)(lambda end_ids: guidance_tokenizer(table, controls, end_ids, encode))
 
     @cached_property
     def _table(self) -> list[bytes]:
-        return self.vocabulary.token_table()
+        table = self._vocabulary.token_table()
+        for text, number in self.controls.items():
+            table[number] = text.encode()
+        return table
 
     def _start_with_bos(self, ids: list[int], bos: str | None) -> int:
         """Returns how many ids that added, which is negative where the prompt had several."""
@@ -205,7 +254,7 @@ class Tokenizer:
         else:
             tokens = list(map(self._table.__getitem__, ids))
             # A normalizer or a dropped byte came between, so measure what each stretch adds to its context.
-            encode, table = self.vocabulary.encoder(edges | JOINED_RIGHT), self._table
+            encode, table = self.encoder(edges | JOINED_RIGHT), self._table
             steps = []
             for start, end in spans:
                 anchor = max(start - _CONTEXT, 0)
@@ -238,6 +287,6 @@ def _as_json(ids: list[int]) -> tuple[int, bytes]:
 _restored = lru_cache(maxsize=2)(Tokenizer)
 
 
-def _restore(*arguments: Any) -> Tokenizer:
+def _restore(vocabulary: Vocabulary, bos_id: int | None, end_ids: tuple[int, ...], words: tuple[int, ...]) -> Tokenizer:
     """A worker unpickles the same tokenizer with every task, and builds it once. dill would copy a cached function."""
-    return _restored(*arguments)
+    return _restored(vocabulary, bos_id, end_ids)._with_words(frozenset(words))

@@ -6,12 +6,13 @@ A step that puts a space before a text, for example, is left out for a piece tha
 import msgspec
 
 from chatcodec.base.records import Json
+from chatcodec.tokens.byte_level import GPT2, split_step, split_steps
 from chatcodec.tokens.vocabulary import AFTER_TOKEN, JOINED_LEFT, JOINED_RIGHT, NO_PREFIX
 
 _SEQUENCE_KEYS = ("normalizers", "pretokenizers", "processors", "decoders")
 
 
-class Pipeline(msgspec.Struct, frozen=True):
+class TextSteps(msgspec.Struct, frozen=True):
     """What a text passes through before the model."""
 
     added_tokens: list[Json]
@@ -21,16 +22,36 @@ class Pipeline(msgspec.Struct, frozen=True):
     """Version 2.0 of the format puts the leading space here, and 1.0 in a pre-tokenizer."""
     version: str = "1.0"
 
-    def at_edges(self, edges: int) -> Pipeline:
+    def at_edges(self, edges: int) -> TextSteps:
         """The pipeline that does to a piece with these edges what this one does to it within a whole text."""
         normalizers = [step for step in self.normalizers if not (step["type"] == "Prepend" and edges & JOINED_LEFT)]
-        return Pipeline(
+        return TextSteps(
             self.added_tokens,
             [_at_edges(step, edges) for step in normalizers],
             [_at_edges(step, edges) for step in self.pre_tokenizers],
             (self.piece_normalizer and _at_edges(self.piece_normalizer, edges)) or None,
             self.version,
         )
+
+    def as_version_1(self, is_byte_level: bool) -> TextSteps | None:
+        """The same steps in version 1.0 of the format, if they are of the usual kinds. 2.0 has a byte-level flag."""
+        if self.version == "1.0":
+            return self
+        if any("Regex" in step.get("pattern", ()) for step in self.normalizers):
+            return None
+        match self.piece_normalizer, self.pre_tokenizers, is_byte_level:
+            case None, [], False:
+                last = []
+            case {"whitespace_match": "only_space", "replacement": mark, "prepend": scheme}, [], False:
+                last = [{"type": "Metaspace", "replacement": mark, "prepend_scheme": scheme, "split": False}]
+            case None, [*first, final], True if _pattern(final):
+                if not all(_pattern(step) or step["type"] == "Digits" for step in first):
+                    return None
+                last = [split_step(_pattern(step)) if _pattern(step) else step for step in first]
+                last += split_steps(_pattern(final))
+            case _:
+                return None
+        return TextSteps(self.added_tokens, self.normalizers, last)
 
     def document(self, model: object) -> str:
         document = {
@@ -51,6 +72,15 @@ def steps(stage: Json | None) -> list[Json]:
     if stage["type"] != "Sequence":
         return [stage]
     return [step for key in _SEQUENCE_KEYS for inner in stage.get(key, ()) for step in steps(inner)]
+
+
+def _pattern(step: Json) -> str:
+    """The pattern of a version 2.0 step that isolates its matches, if version 1.0 reads it in the same way."""
+    match step:
+        case {"type": "Split", "pattern": {"Regex": {"pattern": str(pattern), "syntax": syntax}}}:
+            isolates = step.get("behavior", "Isolated") == "Isolated" and not step.get("invert")
+            return pattern if isolates and (syntax == "oniguruma" or pattern == GPT2) else ""
+    return ""
 
 
 def _stage(key: str, items: list[Json]) -> Json | None:

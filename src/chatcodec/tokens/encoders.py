@@ -1,7 +1,8 @@
 """Chooses the fastest library that gives a model's own ids for plain text.
 
 BPE models run on fastokens, which on unseen text is up to 2.5 times as fast as `tokenizers` 1.x, and about 10 to 40
-times as fast as 0.23. `tokenizers` runs the other models, and the few texts on which the two disagree.
+times as fast as 0.23. `tokenizers` runs the other models, and the few texts on which the two disagree. 1.x also
+runs the models that split at digits, where it is the faster.
 """
 
 __lazy_modules__ = ["fastokens"]
@@ -55,7 +56,8 @@ class Encoders:
 
     def _prefer_fast(self, pipeline: TextSteps, exact: PlainEncoder) -> PlainEncoder:
         patterns = (step.get("pattern", {}).get("Regex") for step in (*pipeline.normalizers, *pipeline.pre_tokenizers))
-        if any(map(_has_anchor, filter(None, patterns))):
+        splits_digits = any(step["type"] == "Digits" for step in pipeline.pre_tokenizers)
+        if any(map(_has_anchor, filter(None, patterns))) or (COMPILES and splits_digits):
             return exact
         fast = self._with_metaspace(pipeline) or self._with_digits(pipeline) or self._fast(pipeline)
         if fast is None:

@@ -44,11 +44,8 @@ class TextSteps(msgspec.Struct, frozen=True):
                 last = []
             case {"whitespace_match": "only_space", "replacement": mark, "prepend": scheme}, [], False:
                 last = [{"type": "Metaspace", "replacement": mark, "prepend_scheme": scheme, "split": False}]
-            case None, [*first, final], True if _pattern(final):
-                if not all(_pattern(step) or step["type"] == "Digits" for step in first):
-                    return None
-                last = [split_step(_pattern(step)) if _pattern(step) else step for step in first]
-                last += split_steps(_pattern(final))
+            case None, [_, *_], True if all(patterns := [*map(_pattern, self.pre_tokenizers)]):
+                last = [*map(split_step, patterns[:-1]), *split_steps(patterns[-1])]
             case _:
                 return None
         return TextSteps(self.added_tokens, self.normalizers, last)

@@ -28,9 +28,9 @@ def constraint(format, tools=(), choice="auto", opening=START, **options):
     return constrain(format, opening, tools, tool_choice=choice, **defaults | options)
 
 
-def parsed(format, tools, output, opening=START):
+def parsed(format, tools, output, opening=START, repair=True):
     named = {tool.name: tool for tool in tools}
-    return Parser(format, opening, named, new_id=lambda name, n: f"id{n}", vocabulary=None).parse(output)
+    return Parser(format, opening, named, new_id=lambda name, n: f"id{n}", vocabulary=None, repair=repair).parse(output)
 
 
 class _Bytes:

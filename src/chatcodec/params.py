@@ -185,20 +185,25 @@ class ChatParams:
         data: Json = msgspec.json.decode(msgspec.json.encode({name: getattr(self, name) for name in _FIELDS}))
         return data
 
-    def parse(self, output: str | Sequence[int], is_partial: bool = False, tokenizer: Any = None) -> Json:
-        """The OpenAI message in the model's text or ids. Raises ParseError for a call that is broken, or cut."""
-        return self.events(False, tokenizer).parse(output, is_partial)
+    def parse(
+        self, output: str | Sequence[int], is_partial: bool = False, tokenizer: Any = None, repair: bool = True
+    ) -> Json:
+        """The OpenAI message in the model's text or ids. Raises ParseError for a call that is broken, or cut.
 
-    def stream(self, partial_calls: bool = False, tokenizer: Any = None) -> Stream:
+        A slip of one marker is mended and listed under "repairs". Without `repair`, its call is broken.
+        """
+        return self.events(False, tokenizer, repair).parse(output, is_partial)
+
+    def stream(self, partial_calls: bool = False, tokenizer: Any = None, repair: bool = True) -> Stream:
         """A parser that takes the output in chunks and gives OpenAI deltas."""
-        return Stream(self.events(partial_calls, tokenizer))
+        return Stream(self.events(partial_calls, tokenizer, repair))
 
-    def events(self, partial_calls: bool = False, tokenizer: Any = None) -> Parser:
+    def events(self, partial_calls: bool = False, tokenizer: Any = None, repair: bool = True) -> Parser:
         """A parser that takes the output in chunks and gives events, in the order in which the model wrote."""
         rendered, vocabulary = self._rendered, partial(self._resolve, tokenizer)
         tools = rendered.toolkit.by_name if rendered.toolkit and rendered.request.demand.tool_choice != "none" else {}
         format, limits = rendered.profile.format, self._pipeline.limits
-        return Parser(format, self._opening, tools, self._new_id, vocabulary, partial_calls, limits)
+        return Parser(format, self._opening, tools, self._new_id, vocabulary, partial_calls, limits, repair)
 
     def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> ChatParams:
         """The next turn. Its ids start with this prompt's and the sampled ones, unchanged."""

@@ -138,6 +138,14 @@ OVERRIDDEN = {
         "[BEGIN FINAL RESPONSE]",
         "Here are my reasoning steps:\nHm.\n[BEGIN FINAL RESPONSE]\n[END FINAL RESPONSE]",
     ),
+    "lfm2.5": (VARIANTS["python_without_escapes"], "", "[idle(text='a\\', b=\\'c')]"),
+    "hunyuan-a13b": (
+        replace(
+            chatml(section=Block(open=("<tool_calls>[",)), call=("{object}",), object=OBJECT), header="<|extra_0|>"
+        ),
+        "",
+        "<think>Hm.</think>\n<answer>\n</answer>",
+    ),
     "granite-3.3": (
         replace(BARE, reasoning=Block(open=("<t>",), close=("</t>",))),
         "<response></response>",
@@ -166,5 +174,7 @@ def test_each_override_reads_what_its_format_could_not(name):
     parsed = every_way(format, output)
     assert parsed != every_way(learned, output)
     assert parsed["content"] is None and "invalid_tool_calls" not in parsed
-    assert calls_of(parsed) == [("idle", {})] or parsed["reasoning_content"] == "Hm."
+    assert (
+        calls_of(parsed) in ([("idle", {})], [("idle", {"text": "a', b='c"})]) or parsed["reasoning_content"] == "Hm."
+    )
     assert f"override {name}" in format.to_json()

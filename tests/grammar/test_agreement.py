@@ -78,7 +78,8 @@ def holds_own_markers(pairs, arguments):
 
 def calls_in(format, tools, output):
     message = parsed(format, tools, output)
-    assert not message.get("repairs"), output
+    # Free text may hold a lone closer, whose removal is listed as a repair. No call may need one.
+    assert message["tool_calls"] == parsed(format, tools, output, repair=False)["tool_calls"], output
     return [
         (call["function"]["name"], json.loads(call["function"]["arguments"])) for call in message["tool_calls"] or ()
     ]

@@ -57,7 +57,7 @@ def check_round_trip(text):
 def test_each_family_is_learned_as_written_out(family):
     learned, expected = check_round_trip(source(family)), FORMATS[family]
     calls = replace(learned.calls, call=learned.calls.call[:1])
-    assert replace(learned, calls=calls, origins=Origins()) == expected
+    assert replace(learned, calls=calls, origins=Origins(), soft_stops=()) == expected
 
 
 RESPELLINGS = {

@@ -15,6 +15,7 @@ class Bytes:
     def __init__(self, format):
         self.controls = {text: id for id, text in enumerate([*format.markers, "<eos>"], 256)}
         self.end_ids = frozenset(self.controls[text] for text in (*format.stops, "<eos>"))
+        self.size = 256 + len(self.controls)
         self._texts = {id: text.encode() for text, id in self.controls.items()}
 
     def token_bytes(self, id):

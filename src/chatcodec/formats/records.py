@@ -190,6 +190,11 @@ class Format(_Record, frozen=True, kw_only=True):
     stops: tuple[str, ...] = ()
     """What ends the turn. A longer literal that starts with a stop wins over it. A stop has no outer whitespace,
     except that one of mere words starts with a newline, and counts only at the start of a line."""
+    soft_stops: tuple[str, ...] = ()
+    """End tokens that the template never writes and that are ordinary text too, as `</s>` is in HTML. One ends the turn
+    unless the answer has opened that tag or only mentions it. An engine is not told to stop there."""
+    before_content: str = ""
+    """Whitespace that the template puts between the generation prompt and an answer."""
     before_stop: str = ""
     """Whitespace that the template puts between content and the stop."""
     origins: Origins = Origins()
@@ -286,7 +291,7 @@ def _faults(format: Format) -> Iterator[tuple[str, str]]:
     blocks = {"reasoning": format.reasoning, "content": format.content}
     if calls:
         blocks |= {"calls.section": calls.section, "calls.tolerated_section": calls.tolerated_section}
-    literals = {"stops": format.stops}
+    literals = {"stops": format.stops, "soft_stops": format.soft_stops}
     for field, block in blocks.items():
         if block:
             literals |= {f"{field}.open": block.open, f"{field}.close": block.close}

@@ -272,8 +272,9 @@ class Layout:
                 self.stops += earlier  # OLMo ends only the last turn with the EOS, and earlier ones as the user's.
         else:
             self.stop_before(self._onward)
-        # `</s>` is also HTML, and a stand-in where a tokenizer has no end token: it counts only if it is written.
+        # `</s>` is also HTML, and a stand-in where a tokenizer has no end token: unless it is written, it is soft.
         self.stops += [token for token in self._probes.end_tokens if not _HTML_TAG.fullmatch(token)]
+        self.soft_stops = tuple(token for token in self._probes.end_tokens if token not in self.stops)
         closers = [closer] if closer.strip() else []
         if opener and self.reasoning and before(self.header, self.reasoning.close[0]):
             closers.append(self.reasoning.close[0])  # Blocks are messages of their own, which all close alike.

@@ -27,6 +27,7 @@ class Wait(NamedTuple):
 type Reading[T] = Generator[Wait, None, T]
 
 EAGER = Wait(len)
+_LOOK_BACK = 80
 _SPACES = re.compile(r"\s*").match
 
 
@@ -39,6 +40,10 @@ class Cut(Broken):
 
     def __init__(self) -> None:
         super().__init__("the output ends before the call does")
+
+
+class Refused(Broken):
+    """The call was read to its end, but only with a repair that cannot stand."""
 
 
 class Cursor(Struct):
@@ -95,9 +100,13 @@ class Cursor(Struct):
         self.at = end
         return piece
 
-    def preceding(self, at: int) -> str:
-        """The character before `text[at]`."""
-        return self.text[at - 1] if at else self._past[-1][-1] if self._past else ""
+    def before(self, at: int) -> str:
+        """The text just before `text[at]`: enough to tell how a marker there is placed."""
+        text, piece = self.text[max(0, at - _LOOK_BACK) : at], len(self._past)
+        while len(text) < _LOOK_BACK and piece:
+            piece -= 1
+            text = self._past[piece][len(text) - _LOOK_BACK :] + text
+        return text
 
     def is_spelled(self, start: int, end: int) -> bool:
         """Whether `text[start:end]` holds the text of a control token that came as ordinary tokens."""
@@ -105,6 +114,11 @@ class Cursor(Struct):
             return False
         positions = (self._base + hit.start() for hit in self.controls.finditer(self.text, start, end))
         return any(position not in self.real and position >= self.prefilled for position in positions)
+
+    def starts_spelled(self, at: int) -> bool:
+        """`is_spelled`, for a token that starts at `text[at]`."""
+        found = self.controls.match(self.text, at) if self.controls and self.exact else None
+        return bool(found and self.is_spelled(at, found.end()))
 
     def wait(self) -> Wait:
         """What to yield when the text has run out inside a call."""

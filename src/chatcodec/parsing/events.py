@@ -40,6 +40,8 @@ class CallEnded(Struct, gc=False):
     arguments: str
     """A JSON object: the call's `ArgumentText`, joined."""
     unknown_tool: bool = False
+    repairs: tuple[str, ...] = ()
+    """The slips that were mended in this call, in words."""
 
     def to_dict(self) -> Json:
         """The call as an OpenAI message holds it."""
@@ -59,6 +61,8 @@ class CallFailed(Struct, gc=False):
 class TurnEnded(Struct, gc=False):
     stopped: bool
     """The model ended its turn, with a stop or an end token. False if the output merely ran out."""
+    repairs: tuple[str, ...] = ()
+    """All the repairs of the turn: those of its calls, and those between them."""
 
 
 type Event = ReasoningText | ContentText | CallBegun | ArgumentText | CallEnded | CallFailed | TurnEnded
@@ -67,6 +71,7 @@ type Event = ReasoningText | ContentText | CallBegun | ArgumentText | CallEnded 
 def message_of(events: Iterable[Event]) -> Json:
     """The assistant message that these events add up to. It holds whole calls only."""
     content, reasoning, calls, invalid = [], [], [], []
+    repairs: list[str] = []
     for event in events:
         if type(event) is ContentText:
             content.append(event.text)
@@ -74,8 +79,19 @@ def message_of(events: Iterable[Event]) -> Json:
             reasoning.append(event.text)
         elif type(event) is CallEnded:
             calls.append(event.to_dict())
+            repairs += event.repairs
+        elif type(event) is TurnEnded:
+            repairs = list(event.repairs)
         elif type(event) is CallFailed:
             invalid.append({"raw": event.raw, "error": event.error})
-    texts = {"content": "".join(content) or None, "reasoning_content": "".join(reasoning) or None}
-    message = {"role": "assistant", **texts, "tool_calls": calls or None}
-    return message | {"invalid_tool_calls": invalid} if invalid else message
+    message: Json = {
+        "role": "assistant",
+        "content": "".join(content) or None,
+        "reasoning_content": "".join(reasoning) or None,
+        "tool_calls": calls or None,
+    }
+    if invalid:
+        message["invalid_tool_calls"] = invalid
+    if repairs:
+        message["repairs"] = repairs
+    return message

@@ -11,11 +11,13 @@ from chatcodec.formats.records import atoms, split
 
 NO = -1
 MORE = -2
+DOUBT = -3
+"""Inside a raw value: it may end here, but only the text ahead can tell."""
 REACH = 256
 """The longest name, key or run of whitespace inside a marker."""
 
-Matcher = Callable[[str, int], int]
-Wake = Callable[[str], object]
+type Matcher = Callable[[str, int], int]
+type Wake = Callable[[str], object]
 """Gives None for a chunk that cannot matter to the parser in its present state."""
 
 _LONG = 200
@@ -38,6 +40,11 @@ def exactly(literal: str, text: str, at: int) -> int:
     if text.startswith(literal, at):
         return at + len(literal)
     return MORE if len(text) - at < len(literal) and literal.startswith(text[at:]) else NO
+
+
+def starts_with_brace(text: str, at: int) -> int:
+    """Match a brace, after any whitespace."""
+    return exactly("{", text, skip_space(text, at))
 
 
 def first_of(literals: Iterable[Literal], text: str, at: int, final: bool) -> int:
@@ -165,11 +172,11 @@ def _known(names: Sequence[str], text: str, at: int) -> int:
 class Search:
     """Finds where one of some atoms starts, or may start once more text comes."""
 
-    __slots__ = ("_beginning", "_class", "_initials", "_longest", "_prefixes", "_targets", "_whole")
+    __slots__ = ("_beginning", "_class", "_initials", "_longest", "_prefixes", "_whole", "targets")
 
     def __init__(self, targets: Iterable[str]) -> None:
         ordered = sorted(set(filter(None, targets)))
-        self._targets = tuple(ordered)
+        self.targets = tuple(ordered)
         self._initials = sorted({target[0] for target in ordered})
         self._class = re.escape("".join(self._initials))
         self._whole = re.compile("|".join(map(re.escape, ordered)) or "(?!)").search
@@ -208,7 +215,7 @@ class Search:
             for initial in self._initials:
                 start = at
                 while (found := text.find(initial, start, end)) >= 0:
-                    if text.startswith(self._targets, found):
+                    if text.startswith(self.targets, found):
                         end = found
                     elif (credit := credit + found - start - _FALSE_START) < 0:
                         return at

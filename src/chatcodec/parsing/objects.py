@@ -1,14 +1,20 @@
-"""A call written as one JSON object. Keys may come in any order, and unknown ones are passed over."""
+"""A call written as one JSON object. Keys may come in any order.
+
+An unknown key is passed over, unless it may be an argument or hold the arguments: those never vanish.
+"""
 
 import json
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from msgspec import Struct
 
+from chatcodec.base.records import Tool
+from chatcodec.parsing.arguments import as_object, expects, holds_arguments, merged, read_object
+from chatcodec.parsing.call_syntax import CallForm, CallSyntax
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
-from chatcodec.parsing.syntax import CallPattern, CallSyntax
-from chatcodec.parsing.values import LONGEST_WORD, SCALAR, ValueReader, literal
+from chatcodec.parsing.schema import schema_of
+from chatcodec.parsing.values import LONGEST_WORD, LOOSE_JSON, SCALAR, WORDS, ValueReader, literal
 from chatcodec.parsing.writers import CallWriter, Draft
 
 _SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]+)"').match  # Two quotes may be the start of three.
@@ -29,10 +35,13 @@ class ObjectReader(Struct):
     _values: ValueReader
     _writer: CallWriter
     _draft: Draft
+    _tools: Mapping[str, Tool]
     _offered: Container[str] | None
-    _pattern: CallPattern
+    _pattern: CallForm
     _has_arguments: bool = False
     _begun: bool = False
+    _others: dict[str, str] = {}
+    """The JSON of the members that the pattern has no place for."""
 
     def takes_whole(self) -> bool:
         """A shortcut for `read`, where all of the object is here and is spelled as the template spells it."""
@@ -49,7 +58,7 @@ class ObjectReader(Struct):
             draft.id = (rest if rest.lastgroup else head)["id"]
         draft.name, cursor.at = name, rest.end()
         self._writer.begin(draft, self._pattern.id_follows)
-        draft.write(cursor.text[head.end() : end])
+        draft.write(cursor.text[head.end() : end], last=True)
         return True
 
     def read(self) -> Reading[None]:
@@ -64,9 +73,31 @@ class ObjectReader(Struct):
             raise NotACall
         if not self._draft.name:
             raise Broken("the call has no name")
-        if not self._has_arguments:
-            self._arguments_come()
-            self._draft.write("{}")
+        if self._others or not self._has_arguments:
+            self._find_arguments()
+
+    def _find_arguments(self) -> None:
+        """Among the other members: declared ones are arguments, and an object of declared ones is the arguments."""
+        draft, note, others = self._draft, self._values.repairs.note, self._others
+        tool, arguments = self._tools.get(draft.name), draft.joined() or "{}"
+        keys, is_empty = schema_of(tool).keys, not arguments[1:-1].strip()
+        beside = {key: value for key, value in others.items() if key in keys and (is_empty or key not in _USUAL_KEYS)}
+        if beside.get("type") == '"function"':
+            del beside["type"]
+        rest = {key: value for key, value in others.items() if key not in keys and key not in _USUAL_KEYS}
+        objects = {key: as_object(value, self._values.nesting) for key, value in rest.items()}
+        homes = [key for key, value in objects.items() if holds_arguments(tool, value)]
+        if is_empty and len(homes) == 1:
+            note(f"the arguments were under {homes[0]}")
+            arguments = objects[homes[0]] or ""
+        elif homes or (is_empty and any(_may_be_meant(tool, key, rest[key], self._has_arguments) for key in rest)):
+            raise Broken(f"the call has {next(iter(homes or rest))[:80]!r} beside its name, which may hold arguments")
+        if beside:
+            note("arguments stood beside the name")
+            arguments = merged(arguments, beside)
+        elif not (self._has_arguments or homes):
+            note("the arguments were left out", doubtful=False)
+        draft.parts = [arguments]
 
     def _members(self, path: tuple[str, ...]) -> Reading[None]:
         cursor = self._cursor
@@ -101,7 +132,12 @@ class ObjectReader(Struct):
             if self._has_arguments:
                 raise Broken("the call has arguments twice")
             self._arguments_come()
-            yield from self._values.container(draft) if first == "{" else self._quoted_arguments(first)
+            if path not in syntax.own_paths:
+                self._values.repairs.note(f"the arguments were under {key}", doubtful=False)
+            if first == "{":
+                yield from read_object(self._cursor, self._values, draft, self._tools.get(draft.name))
+            else:
+                yield from self._quoted_arguments(first)
         elif slot == "name":
             self._name((yield from self._string()))
         elif slot == "id" and first in "\"'":
@@ -111,8 +147,10 @@ class ObjectReader(Struct):
             yield from self._members(path)
         elif self._offered is not None and not self._begun and not slot and key not in _USUAL_KEYS:
             raise NotACall
-        else:
+        elif slot:
             yield from self._value(first)
+        else:
+            self._others[key] = yield from self._value(first)
 
     def _name(self, name: str) -> None:
         if self._offered is not None and not self._begun and name not in self._offered:
@@ -140,7 +178,8 @@ class ObjectReader(Struct):
         arguments = "{}" if text in ("", "null", "None") else literal(text, self._values.nesting)
         if not arguments or arguments[0] != "{":
             raise Broken("the arguments are not a JSON object")
-        self._draft.write(arguments)
+        self._values.repairs.note("the arguments were not an object", doubtful=False)
+        self._draft.write(arguments, last=True)
 
     def _string(self) -> Reading[str]:
         cursor = self._cursor
@@ -154,13 +193,23 @@ class ObjectReader(Struct):
 
     def _value(self, first: str) -> Reading[str]:
         cursor, sink = self._cursor, Draft()
+        if first == "'":
+            self._values.repairs.note(LOOSE_JSON, doubtful=False)
         if first in "\"'":
             yield from self._values.string(sink)
         elif first in "{[":
             yield from self._values.container(sink)
         else:
-            return (yield from scalar(cursor))
+            word = yield from scalar(cursor)
+            return WORDS.get(word, word)
         return "".join(sink.parts)
+
+
+def _may_be_meant(tool: Tool | None, key: str, value: str, has_arguments: bool) -> bool:
+    """Whether a call with no arguments would lose something along with this member."""
+    if value[0] in "{[":
+        return bool(value[1:-1].strip())
+    return not has_arguments and value != "null" and (expects(tool, key) or bool(schema_of(tool).keys))
 
 
 def scalar(cursor: Cursor) -> Reading[str]:

@@ -1,35 +1,65 @@
 """Arguments written one by one, as tags or as `key=value`, turned into a JSON object.
 
-A raw value ends at the first closer that a legal continuation follows: another pair, or the end of the call.
+Where a raw value ends is for raw.py to say.
 """
 
 import json
 import re
+from collections.abc import Callable, Mapping
 from functools import partial
 
+from msgspec import Struct
+
+from chatcodec.base.records import Tool
+from chatcodec.formats.records import markers_in
+from chatcodec.parsing.arguments import expects
+from chatcodec.parsing.call_syntax import CallForm, PairForm, PairSyntax
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
-from chatcodec.parsing.matching import MORE, NO, Matcher, exactly, skip_space
+from chatcodec.parsing.matching import MORE, NO, SPACE, Matcher, exactly, skip_space
 from chatcodec.parsing.objects import scalar
+from chatcodec.parsing.raw import RawReader
 from chatcodec.parsing.schema import Schema, typed
-from chatcodec.parsing.syntax import PairPattern, PairSyntax
-from chatcodec.parsing.values import LONGEST_WORD, SCALAR, WORDS, ValueReader, quoted
+from chatcodec.parsing.slips import Slip, SlipFinder
+from chatcodec.parsing.values import LONGEST_WORD, SCALAR, WORDS, ValueReader, escaped, quoted
 from chatcodec.parsing.writers import Draft
 
 _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#34;": '"', "&apos;": "'", "&#39;": "'"}
 _ENTITY = re.compile("|".join(_ENTITIES))
 _CDATA = ("<![CDATA[", "]]>")
 _STRING = {"string"}
+_VALUE_START = re.compile(rf"{SPACE}([\w.+-]{{0,32}}){SPACE}(.?)", re.DOTALL).match
+_ANOTHER_KEY = re.compile(r",\s*[\w.-]+:").search
 
 
 def _unescaped(text: str) -> str:
     return _ENTITY.sub(lambda entity: _ENTITIES[entity[0]], text)
 
 
-class PairReader:
-    """Reads the pairs of one call, or of one nested value, up to where `tail` matches. The tail is left unread.
+def _value_start(text: str, at: int) -> int:
+    """Wait for a raw value's first word, and the character after it."""
+    return at if _VALUE_START(text, at)[2] else MORE  # type: ignore[index]
 
-    `last` matches the call's tail only at the very end of the output: it ends a value that lacks its closer.
-    """
+
+def _is_text(word: str, after: str, types: set[str]) -> bool:
+    """Whether a raw value that starts so is surely a string, which can then be sent as it comes."""
+    if (types and "string" not in types) or after.isspace():
+        return False
+    if word:
+        return not SCALAR.match(word) or (after.isalpha() and len(word) < 32)
+    return after not in "[{" or bool(types and types.isdisjoint(("array", "object")))
+
+
+class CallContext(Struct):
+    """What it takes to look for slips among a call's own pairs."""
+
+    slips: SlipFinder
+    pattern: CallForm
+    slots: Mapping[str, str]
+    tool: Tool | None
+
+
+class PairReader:
+    """Reads the pairs of one call, or of one nested value, up to where `tail` matches. The tail is left unread."""
 
     def __init__(
         self,
@@ -38,7 +68,7 @@ class PairReader:
         values: ValueReader,
         schema: Schema,
         tail: Matcher | None,
-        last: Matcher | None,
+        call: CallContext | None,
         levels: int,
     ) -> None:
         self._syntax = syntax
@@ -47,7 +77,7 @@ class PairReader:
         self._values = values
         self._schema = schema
         self._tail = tail
-        self._last = last
+        self._call = call
         self._levels = levels
         self._keys = schema.keys
         self._odd = schema.odd_keys
@@ -55,6 +85,7 @@ class PairReader:
         self._pattern = syntax.patterns[0]
         self._key = ""
         self._found = (self._pattern, "")
+        self._is_mended = False
 
     def takes_whole(self, sink: Draft) -> bool:
         """A shortcut for `read`, where the pairs and the tail are here, and are spelled as the template spells them."""
@@ -68,33 +99,43 @@ class PairReader:
             pattern, key, heads = patterns[group - 1], head[group].rstrip(), later_heads
             closer, key = pattern.written_closer.replace("{key}", key), self._plain_key(key)
             value, end = self._usual_value(pattern, key, text, head.end())
-            if not value or not text.startswith(closer, end):
+            if not value or not text.startswith(closer, end) or (self._keys and key not in self._keys):
                 return False
             pieces += (", " if len(pieces) > 1 else "", quoted(key), ": ", value)
             at = end + len(closer)
         if self._tail(text, at) < 0:
             return False
         cursor.at = at
-        sink.write("".join([*pieces, "}"]))
+        sink.write("".join([*pieces, "}"]), last=True)
         return True
 
-    def _usual_value(self, pattern: PairPattern, key: str, text: str, at: int) -> tuple[str | None, int]:
+    def _usual_value(self, pattern: PairForm, key: str, text: str, at: int) -> tuple[str | None, int]:
         """The value's JSON and its end, if it ends at the first place where it can."""
         quote = self._record.quote
         if not quote:
             types = pattern.types or self._schema.member(key).types
             end = pattern.delimiter.search.find(text, at) - len(pattern.delimiter.padding)
-            if end < at or self._may_nest(types):
+            if end < at or self._may_nest(types) or text.startswith(pattern.repeated_opener(key), at):
                 return None, NO
             value = text[at:end] if self._record.escape == "none" else self._plain_value(text[at:end])
-            return quoted(value) if types == _STRING else self._typed(value, types), end
+            if types == _STRING:
+                return quoted(value), end
+            if value.lstrip().startswith(("[", "{")) and self._is_container(types):
+                return value if self._values.end_of(at, 1) == end else None, end
+            return self._typed(value, types), end
         if text.startswith(quote, at) and not self._syntax.backslashed:
             end = text.find(quote, at + len(quote))
             return quoted(text[at + len(quote) : end]) if end >= 0 else None, end + len(quote)
         if word := SCALAR.match(text, at, at + LONGEST_WORD):
+            if self._syntax.quote and self._schema.member(key).types == _STRING:
+                return None, NO
             return WORDS.get(word[0], word[0]), word.end()
         end = self._values.end_of(at, 1) if text.startswith(("{", "[", '"'), at) else NO
         return text[at:end] if end >= 0 else None, end
+
+    def _is_container(self, types: set[str]) -> bool:
+        """Whether a raw value that starts with a bracket can only be a list or an object."""
+        return bool(types) and "string" not in types and self._record.escape == "none"
 
     def _may_nest(self, types: set[str]) -> bool:
         return self._record.notation == "tags" and (not types or "array" in types or "object" in types)
@@ -104,7 +145,7 @@ class PairReader:
         sink.write("[" if as_list else "{")
         count = 0
         while True:
-            end = yield from cursor.settle(self._step)
+            end = yield from cursor.settle(self._mended_step)
             if end == NO:
                 raise Broken("the call holds text that is neither an argument nor its end")
             if end == cursor.at:
@@ -112,16 +153,33 @@ class PairReader:
             cursor.at = end
             self._pattern, self._key = self._found
             key = self._plain_key(self._key)
+            if self._call and not count and expects(self._call.tool, key):
+                sink.go_live()
             self._seen.add(key)
             sink.write((", " if count else "") + ("" if as_list else f"{quoted(key)}: "))
             yield from self._value(sink, self._schema.member(count if as_list else key))
             count += 1
-        sink.write("]" if as_list else "}")
+        sink.write("]" if as_list else "}", last=bool(self._call))
 
     def _plain_key(self, key: str) -> str:
         if quote := self._record.quote:
             key = key.removeprefix(quote).removesuffix(quote)
         return _unescaped(key) if self._record.escaped_keys else key
+
+    def _mended_step(self, text: str, at: int) -> int:
+        """`_step`, or what is one slip away if that finds nothing, or a key that the tool does not declare."""
+        end, call, self._is_mended = self._step(text, at), self._call, False
+        is_odd = end > at and self._keys and self._plain_key(self._found[1]) not in self._keys
+        if not call or (end >= 0 and not is_odd) or (end == MORE and not self._cursor.final):
+            return end
+        slip = call.slips.step(at, call.pattern, call.slots, self._seen)
+        if not isinstance(slip, Slip):
+            return end if slip == NO else slip
+        if not slip.pair:
+            return end if is_odd or not (slip.match.slip or slip.follower != "text") else at
+        self._values.repairs.note(slip.match.slip or "a key's marker was spelled with spaces")
+        self._found, self._is_mended = (slip.pair, slip.match.slots["key"]), True
+        return slip.end
 
     def _step(self, text: str, at: int) -> int:
         """The end of the next pair's head, or `at` itself if the tail is next."""
@@ -152,6 +210,15 @@ class PairReader:
             result = min(result, end)
         return result
 
+    def _key_at(self, text: str, at: int) -> str | int:
+        end = self._head(text, at)
+        return self._found[1] if end >= 0 else end
+
+    def _value_end(self, pattern: PairForm, at: int) -> Slip | int:
+        if not (call := self._call):
+            return NO
+        return call.slips.value_end(at, pattern, call.pattern, {**call.slots, "key": self._key}, self._seen)
+
     def _closer(self, text: str, at: int) -> int:
         return self._pattern.closer.match(text, at, {"key": self._key})
 
@@ -172,46 +239,59 @@ class PairReader:
     def _at_end(self, text: str, at: int) -> bool:
         return self._cursor.final and skip_space(text, at) == len(text)
 
-    def _quote_ends(self, text: str, at: int) -> int:
-        end = exactly(self._record.quote, text, at)
-        return end if end < 0 else self._ends(at, text, end)
-
-    def _raw_ends(self, text: str, at: int) -> int:
-        pattern, cursor = self._pattern, self._cursor
-        end = self._ends(at, text, at, bare=not pattern.delimited)
-        if end >= 0 or not pattern.delimited or (end == MORE and not cursor.final):
-            return end
-        # Two repairs for a closer that was left out. Both want it where the layout, not prose, would have it.
-        before, padding = cursor.preceding(at), pattern.delimiter.padding[-1:]
-        if before == " " or (padding and before != padding):
-            return end
-        repaired = self._last(text, at) if self._last else NO
-        if repaired == NO and padding and (head := self._head(text, at)) != NO:
-            key = self._found[1]
-            repaired = head if head < 0 or (key not in self._seen and key in self._schema.names("required")) else NO
-        return at if repaired >= 0 else min(end, repaired)
-
     def _value(self, sink: Draft, schema: Schema) -> Reading[None]:
-        cursor, record, pattern = self._cursor, self._record, self._pattern
-        types = pattern.types or schema.types
+        cursor, pattern, padded = self._cursor, self._pattern, NO
+        types = schema.types if self._is_mended else pattern.types or schema.types
         if pattern.padding:
             padded = yield from cursor.settle(partial(exactly, pattern.padding))
             cursor.at = max(cursor.at, padded)
-        if record.quote:
+        if self._record.quote:
             yield from self._literal(sink, types)
         elif self._may_nest(types):
             yield from self._nested(sink, schema, types)
         else:
-            yield from self._raw(sink, types)
+            yield from self._raw(sink, types, padded >= 0)
 
-    def _raw(self, sink: Draft, types: set[str]) -> Reading[None]:
-        escape, delimiter = self._record.escape, self._pattern.delimiter
-        if types == _STRING and escape == "none":
-            yield from self._values.raw_string(sink, delimiter, self._raw_ends)
+    def _raw(self, sink: Draft, types: set[str], padded: bool = False) -> Reading[None]:
+        cursor, values = self._cursor, self._values
+        is_text = types == _STRING
+        if not is_text and self._record.escape == "none":
+            yield from cursor.settle(_value_start)
+            word, after = _VALUE_START(cursor.text, cursor.at).groups()  # type: ignore[union-attr]
+            if not word and after in "[{" and self._is_container(types):
+                cursor.skip_space()
+                yield from values.container(sink, values.nesting - self._levels + 1)
+                yield from self._close()
+                return
+            is_text = _is_text(word, after, types)
+        if is_text and self._record.escape == "none":
+            yield from self._raw_string(sink, self._pattern, padded)
             return
         parts: list[str] = []
-        yield from self._values.raw(parts.append, delimiter, self._raw_ends)
+        yield from self._raw_text(parts.append, self._pattern, padded)
         sink.write(self._typed(self._plain_value("".join(parts)), types))
+
+    def _raw_string(self, sink: Draft, pattern: PairForm, padded: bool) -> Reading[None]:
+        sink.write('"')
+        yield from self._raw_text(lambda piece: sink.write(escaped(piece)), pattern, padded, sink)
+        sink.write('"')
+
+    def _raw_text(
+        self, write: Callable[[str], object], pattern: PairForm, padded: bool, sink: Draft | None = None
+    ) -> Reading[None]:
+        def closes(text: str, at: int) -> int:
+            end = exactly(pattern.quote, text, at)
+            return end if end < 0 else self._ends(at, text, end, bare=not pattern.delimited)
+
+        if not (self._call and pattern.is_marked):
+            yield from self._values.raw(write, pattern.delimiter, closes, sink)
+            return
+        delimiter = pattern.delimiter_with(self._keys - self._seen)
+        slips, is_declared = partial(self._value_end, pattern), self._call.slips.is_declared
+        reader = RawReader(
+            self._cursor, self._values, pattern, self._key, delimiter, padded, closes, self._key_at, slips, is_declared
+        )
+        yield from reader.read(write, sink)
 
     def _plain_value(self, text: str) -> str:
         escape = self._record.escape
@@ -242,25 +322,58 @@ class PairReader:
         elif record.quoting == "none":
             yield from self._raw(sink, types)
             return
+        elif self._syntax.quote and (yield from self._is_bare_string(types)):
+            yield from self._bare_string(sink)
+            return
         else:
             word = yield from scalar(cursor)
             sink.write(WORDS.get(word, word))
         yield from self._close()
+
+    def _is_bare_string(self, types: set[str]) -> Reading[bool]:
+        yield from self._cursor.settle(_value_start)
+        word = _VALUE_START(self._cursor.text, self._cursor.at)[1]  # type: ignore[index]
+        return "string" in types and word not in ("null", "None") and (types == _STRING or not SCALAR.fullmatch(word))
+
+    def _bare_string(self, sink: Draft) -> Reading[None]:
+        """A string that lacks its quotes, or the first of them."""
+        parts: list[str] = []
+        yield from self._raw_text(parts.append, self._pattern, False)
+        text = "".join(parts).rstrip().removesuffix(self._record.quote)
+        if not text or self._record.quote in text or markers_in(text) or _ANOTHER_KEY(text):
+            raise Broken("a string has no quotes")
+        self._values.repairs.note(f"{self._record.quote} was left out")
+        sink.write(quoted(text))
 
     def _quoted(self, sink: Draft, types: set[str], inside: int) -> Reading[None]:
         record, values = self._record, self._values
         retype = record.quoting == "all" and bool(types) and types != _STRING
         target = Draft() if retype or record.escape == "xml" else sink
         if inside < 0 or self._syntax.backslashed:
-            yield from values.string(target)
+            if inside < 0 and self._syntax.quote:
+                values.repairs.note(f"plain quotes stood for {record.quote}", doubtful=False)
+            # Templates that write single quotes do not escape them, so their models may not either.
+            yield from values.string(target, self._string_ends if inside >= 0 and record.quote == "'" else None)
             yield from self._close()
         else:
-            assert self._syntax.quote
             self._cursor.at = inside
-            yield from values.raw_string(target, self._syntax.quote[1], self._quote_ends)
+            yield from self._raw_string(target, self._pattern.in_quotes or self._pattern, False)
         if target is not sink:
-            text = json.loads("".join(target.parts))
+            text = json.loads(target.joined())
             sink.write(self._typed(_unescaped(text) if record.escape == "xml" else text, types if retype else _STRING))
+
+    def _string_ends(self, text: str, at: int) -> int:
+        """Whether the quote before `at` closes its string."""
+        end = self._ends(at, text, at)
+        if end >= 0 or (end == MORE and not self._cursor.final):
+            return end
+        slip = self._value_end(self._pattern, at)
+        if slip == MORE:
+            return MORE
+        if isinstance(slip, Slip) and slip.follower != "text":
+            return at
+        self._values.repairs.note("a quote inside a string was not escaped")
+        return at if self._cursor.before(at - 1).endswith("=") else NO
 
     def _nested(self, sink: Draft, schema: Schema, types: set[str]) -> Reading[None]:
         cursor = self._cursor
@@ -276,7 +389,16 @@ class PairReader:
         yield from self._close()
 
     def _close(self) -> Reading[None]:
-        end = yield from self._cursor.settle(self._closer)
-        if end == NO:
-            raise Broken("an argument is not closed after its value")
-        self._cursor.at = end
+        self._cursor.at = yield from self._cursor.settle(self._mended_closer)
+
+    def _mended_closer(self, text: str, at: int) -> int:
+        end = self._closer(text, at)
+        if end >= 0 or (end == MORE and not self._cursor.final):
+            return end
+        slip = self._value_end(self._pattern, at)
+        if isinstance(slip, Slip):
+            self._values.repairs.note(slip.match.slip or "a value's closer was spelled with spaces")
+            return slip.end
+        if MORE in (end, slip):
+            return MORE
+        raise Broken("an argument is not closed after its value")

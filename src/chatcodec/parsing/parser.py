@@ -4,13 +4,9 @@ A chunk costs the same however long the output is, any chunking gives the same m
 and no output makes the parser raise.
 """
 
-import codecs
-import re
 from collections.abc import Callable, Mapping, Sequence
-from operator import index
-from typing import Any, Protocol
 
-from chatcodec.base.errors import ParseError, RequestError
+from chatcodec.base.errors import ParseError
 from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 from chatcodec.base.records import Json, Tool
 from chatcodec.formats.opening import Opening
@@ -18,9 +14,13 @@ from chatcodec.formats.records import Format
 from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import EAGER, Cursor
 from chatcodec.parsing.events import ContentText, Event, ReasoningText, TurnEnded, message_of
+from chatcodec.parsing.fences import CodeTracker
+from chatcodec.parsing.marks import MarkFinder
+from chatcodec.parsing.slips import SlipFinder
 from chatcodec.parsing.syntax import syntax_of
+from chatcodec.parsing.token_ids import TokenDecoder, TokenSource, ids_of
 from chatcodec.parsing.turn import TurnReader
-from chatcodec.parsing.writers import CallWriter, TextWriter
+from chatcodec.parsing.writers import CallWriter, Repairs, TextWriter
 
 type Chunk = str | int | Sequence[int]
 
@@ -28,22 +28,11 @@ type Chunk = str | int | Sequence[int]
 _DEEPEST = 200
 
 
-class Vocabulary(Protocol):
-    """What the parser needs of a tokenizer."""
-
-    @property
-    def controls(self) -> Mapping[str, int]: ...
-
-    @property
-    def end_ids(self) -> frozenset[int]: ...
-
-    def token_bytes(self, id: int, /) -> bytes: ...
-
-
 class Parser:
     """Parses one turn. `feed` and `finish` return the new events; `message` is what they add up to.
 
-    A call is sent once it is whole. With `partial_calls`, its arguments are sent as they come.
+    A call is sent once it is whole. With `partial_calls`, its arguments are sent as they come. Without `repair`, a call
+    that has a slip is invalid, and stray control text stays in the content.
     """
 
     def __init__(
@@ -52,22 +41,25 @@ class Parser:
         opening: Opening,
         tools: Mapping[str, Tool],
         new_id: Callable[[str, int], str],
-        vocabulary: Callable[[], Vocabulary],
+        vocabulary: Callable[[], TokenSource],
         partial_calls: bool = False,
         limits: Limits = DEFAULT_LIMITS,
+        repair: bool = True,
     ) -> None:
         self._syntax = syntax = syntax_of(format, bool(tools))
         self._cursor = cursor = Cursor(opening.written, len(opening.written))
         self._events: list[Event] = []
-        self._calls = writer = CallWriter(self._events, tools, new_id, partial_calls)
+        self._calls = writer = CallWriter(self._events, tools, new_id, partial_calls, Repairs(repair))
         nesting = limits.nesting if limits.nesting < _DEEPEST else _DEEPEST
-        calls = CallReader(syntax.calls, cursor, writer, tools, nesting) if syntax.calls else None
-        content = TextWriter(ContentText, self._events, cursor.prefilled)
-        self._turn = TurnReader(syntax, cursor, content, TextWriter(ReasoningText, self._events), writer, calls)
-        self._turn.in_reasoning = opening.place == "reasoning"
+        slips = SlipFinder(syntax, cursor, tools)
+        calls = CallReader(syntax.calls, cursor, writer, tools, nesting, slips) if syntax.calls else None
+        content = TextWriter(ContentText, self._events, CodeTracker(syntax.watched), cursor.prefilled)
+        reasoning = TextWriter(ReasoningText, self._events, CodeTracker())
+        marks = MarkFinder(syntax, cursor, content.code, calls, slips if repair else None)
+        self._turn = TurnReader(syntax, cursor, content, reasoning, writer, marks, opening.place == "reasoning")
         self._reader = self._turn.read(opening)
-        self._vocabulary = vocabulary
-        self._tokens: tuple[Vocabulary, frozenset[int], codecs.IncrementalDecoder] | None = None
+        self._token_source = vocabulary
+        self._tokens: TokenDecoder | None = None
         self._pending: list[str] = []
         self._wake, self._passes, self._write = EAGER
         self._started = self._done = False
@@ -88,13 +80,16 @@ class Parser:
     def feed(self, chunk: Chunk) -> list[Event]:
         """Take text, a token id, or a sequence of ids."""
         if not isinstance(chunk, str):
-            return self._feed_ids((chunk,) if type(chunk) is int else _ids(chunk))
+            ids, tokens = (chunk,) if type(chunk) is int else ids_of(chunk), self._tokens
+            if tokens and len(ids) == 1 and ids[0] not in tokens.markers:
+                return self._feed_text(tokens.text_of(ids[0]))
+            return self._feed_ids(ids)
         self._cursor.controls = None  # In text, a control token cannot be told from its spelling.
         return self._feed_text(str(chunk))
 
     def finish(self) -> list[Event]:
         """Say that the output is over, and get what was held back."""
-        return self._advance(self._tokens[2].decode(b"", True) if self._tokens else "", final=True)
+        return self._advance(self._tokens.rest() if self._tokens else "", final=True)
 
     def parse(self, output: Chunk, is_partial: bool = False) -> Json:
         """The message in a whole output, for a parser that is new. Raises ParseError if a call is broken or cut.
@@ -108,7 +103,8 @@ class Parser:
         else:
             self.feed(output)
             self._catch_up() if is_partial else self.finish()
-        self._events += (calls.ended(draft, index) for index, draft in enumerate(calls.drafts, calls.count - 1))
+        if calls.drafts and not calls.holding:
+            self._events += (calls.ended(draft, index) for index, draft in enumerate(calls.drafts, calls.count - 1))
         message = message_of(self._events)
         for call in message.get("invalid_tool_calls", ()):
             raise ParseError(f"the output holds an invalid call ({call['error']}): {call['raw'][:80]!r}", message)
@@ -140,44 +136,23 @@ class Parser:
         self._wake, self._passes, self._write = wait or EAGER
         if wait is None:
             self._done, self.ended = True, self.ended or self._turn.stopped
-            self._events.append(TurnEnded(self.ended))
+            self._events.append(TurnEnded(self.ended, tuple(self._calls.repairs.made)))
         return self._events[sent:]
 
     def _feed_ids(self, ids: Sequence[int]) -> list[Event]:
-        vocabulary, markers, decoder = self._tokens or self._start_tokens()
+        tokens = self._tokens or self._start_tokens()
         events: list[Event] = []
-        run: list[bytes] = []
-        for token in ids:
-            if token not in markers:
-                run.append(vocabulary.token_bytes(token))
+        for text, token in tokens.pieces(ids):
+            if token is None:
+                events += self._feed_text(text)
                 continue
-            events += self._feed_text(decoder.decode(b"".join(run), True))
-            run.clear()
-            text = vocabulary.token_bytes(token).decode(errors="replace")
-            ends = token in vocabulary.end_ids and not (text and self._syntax.format.can_hold(text))
+            ends = token in tokens.source.end_ids and not (text and self._syntax.format.can_hold(text))
             self.ended |= ends
             events += self._advance("" if ends and text not in self._syntax.format.stops else text, ends, True)
-        return events + self._feed_text(decoder.decode(b"".join(run)))
+        return events
 
-    def _start_tokens(self) -> tuple[Vocabulary, frozenset[int], codecs.IncrementalDecoder]:
-        """The ids that are fed one by one, and a decoder that keeps back the bytes of an unfinished character."""
-        vocabulary, literals = self._vocabulary(), self._syntax.all_literals
-        used = sorted((text for text in vocabulary.controls if text.strip() and text in literals), key=len)
-        markers = vocabulary.end_ids.union(map(vocabulary.controls.__getitem__, used))
-        self._tokens = vocabulary, markers, codecs.getincrementaldecoder("utf-8")("replace")
-        if used and not self._started:
-            self._cursor.controls = re.compile("|".join(map(re.escape, reversed(used))))
+    def _start_tokens(self) -> TokenDecoder:
+        self._tokens = TokenDecoder(self._token_source(), self._syntax.all_literals)
+        if not self._started:
+            self._cursor.controls = self._tokens.controls
         return self._tokens
-
-
-def _ids(chunk: Any) -> list[int]:
-    """Takes what engines hand out too: numpy's and torch's integers and arrays."""
-    try:
-        if isinstance(chunk, bytes | bytearray):
-            raise TypeError
-        chunk = chunk.tolist() if hasattr(chunk, "tolist") else chunk
-        return [chunk] if isinstance(chunk, int) else list(map(index, chunk))
-    except TypeError:
-        raise RequestError(
-            f"output must be text, a token id or a list of ids, not this {type(chunk).__name__}"
-        ) from None

@@ -15,12 +15,14 @@ from msgspec import Struct
 
 from chatcodec.parsing.cursor import Broken, Cursor, Reading, Wait
 from chatcodec.parsing.events import ArgumentText
-from chatcodec.parsing.matching import MORE, NO, SPACE, Matcher, Search, exactly, skip_space
-from chatcodec.parsing.writers import Draft
+from chatcodec.parsing.matching import DOUBT, MORE, NO, SPACE, Matcher, Search, exactly, skip_space
+from chatcodec.parsing.writers import Draft, Repairs
 
 LONGEST_WORD = 10_000
+_LONGEST_TAG = 48
 SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|[Tt]rue|[Ff]alse|null|None")
 WORDS = {"True": "true", "False": "false", "None": "null"}
+LOOSE_JSON = "the JSON was not strict"
 BRACKETS = {"{": "{", "[": "[", "(": "[", "}": "}", "]": "]", ")": "]"}
 
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
@@ -68,14 +70,28 @@ def quoted(text: str) -> str:
 
 
 class Delimiter:
-    """What may end a raw string: where to look, and the padding before it that is no part of the string."""
+    """What may end a raw string: where to look, and what comes before that and may be no part of the string."""
 
-    __slots__ = ("padding", "search", "wake")
+    __slots__ = ("_debris", "padding", "search", "wake")
 
-    def __init__(self, targets: list[str], padding: str = "") -> None:
+    def __init__(self, targets: list[str], closer: str = "") -> None:
         self.search = Search(targets)
-        self.padding = padding
-        self.wake = self.search.wake(padding)
+        self.padding = closer[: len(closer) - len(closer.lstrip())]
+        spaces = self.padding + closer[len(closer.rstrip()) :]
+        self.wake = self.search.wake(spaces)
+        gap = f"[{re.escape(spaces)}]{{0,{len(spaces)}}}" if spaces else ""
+        tag = (
+            rf"(?:<(?:/[^<>\n]{{0,{_LONGEST_TAG}}}>?)?{gap})?"
+            if "</" in closer and "<" in "".join(t[0] for t in targets)
+            else ""
+        )
+        self._debris = re.compile(rf"{gap}{tag}\Z").search
+
+    def held_from(self, text: str, at: int, end: int) -> int:
+        """Where the closer's whitespace, or a tag that may be a misspelled closer, starts before `end`."""
+        near = max(at, end - _LONGEST_TAG - 16)
+        tag = text.rfind("<", near, end)
+        return self._debris(text, max(near, (end if tag < 0 else tag) - 8), end).start()  # type: ignore[union-attr]
 
 
 class ValueReader(Struct):
@@ -83,6 +99,9 @@ class ValueReader(Struct):
 
     _cursor: Cursor
     nesting: int
+    repairs: Repairs
+    _is_json: bool = False
+    """The syntax asks for JSON, so any other spelling of a list or object is a repair."""
     _quote: tuple[str, Delimiter] | None = None
     _refused: str = ""
 
@@ -94,7 +113,7 @@ class ValueReader(Struct):
         cursor = self._cursor
         if self._whole(sink, depth):
             return
-        first, outer = len(sink.parts), depth
+        first, outer, start = len(sink.parts), depth, cursor.position
         while True:
             text, at = cursor.text, cursor.at
             character = text[at : at + 1]
@@ -109,7 +128,7 @@ class ValueReader(Struct):
                 if depth > self.nesting:
                     raise self.too_deep()
                 cursor.at += 1
-                sink.write(BRACKETS[character])
+                sink.write(BRACKETS[character], last=not depth)
                 if depth == outer:
                     break
             elif filler := _FILLER(text, at):
@@ -123,17 +142,19 @@ class ValueReader(Struct):
             elif not self._word(sink):
                 yield cursor.wait()
         try:
-            _decode("".join(sink.parts[first:]))
+            _decode(value := "".join(sink.parts[first:]))
         except ValueError, RecursionError:
             raise Broken("the arguments are not valid JSON") from None
+        if self._is_json and value != cursor.since(start):
+            self.repairs.note(LOOSE_JSON, doubtful=False)
 
-    def string(self, sink: Draft) -> Reading[None]:
-        """The string, with backslash escapes, whose quote is at the cursor."""
+    def string(self, sink: Draft, ends: Matcher | None = None) -> Reading[None]:
+        """The string, with backslash escapes, whose quote is at the cursor. A quote that `ends` refuses is data."""
         cursor = self._cursor
         quote = cursor.text[cursor.at]
         while (tripled := exactly(quote * 3, cursor.text, cursor.at)) == MORE and not cursor.final:
             yield cursor.wait()
-        if tripled < 0 and len(cursor.text) - cursor.at > 100 and self._whole(sink, 0):
+        if tripled < 0 and len(cursor.text) - cursor.at > 100 and not ends and self._whole(sink, 1):
             return
         run, closer = _STRING_RUNS[quote], cursor.take(max(tripled, cursor.at + 1))
         sink.write('"')
@@ -142,7 +163,10 @@ class ValueReader(Struct):
             sink.write(cursor.take(run(text, cursor.at).end()))  # type: ignore[union-attr]
             at = cursor.at
             character = text[at : at + 1]
-            if (end := exactly(closer, text, at)) >= 0:
+            end = exactly(closer, text, at)
+            if end >= 0 and ends and (beyond := ends(text, end)) < 0:
+                end = beyond
+            if end >= 0:
                 cursor.at = end
                 sink.write('"')
                 return
@@ -153,10 +177,10 @@ class ValueReader(Struct):
                 sink.write(escape[3] or escaped(chr(int(escape[1] or escape[2], 16))))
             elif character and not _UNFINISHED_ESCAPE(text, at):
                 sink.write(escaped(cursor.take(at + 1)))
-            elif character or sink.index is None or cursor.final:
+            elif character or not sink.live or cursor.final:
                 yield cursor.wait()
             else:
-                yield Wait(_LEAVES_STRING[quote], partial(ArgumentText, sink.index), sink.write)
+                yield Wait(_LEAVES_STRING[quote], partial(ArgumentText, sink.index or 0), sink.write)
 
     def raw_string(self, sink: Draft, delimiter: Delimiter, ends: Matcher) -> Reading[None]:
         """Raw text, as a JSON string."""
@@ -166,24 +190,28 @@ class ValueReader(Struct):
 
     def raw(
         self, write: Callable[[str], object], delimiter: Delimiter, ends: Matcher, sink: Draft | None = None
-    ) -> Reading[None]:
-        """Any text, up to the first delimiter that `ends` accepts. The cursor goes to where `ends` says."""
-        cursor, padding = self._cursor, delimiter.padding
+    ) -> Reading[int | None]:
+        """Any text, up to the first delimiter that `ends` accepts. The cursor goes to where `ends` says.
+
+        If `ends` is in `DOUBT`, this gives the place, and leaves the cursor before what is held back there.
+        """
+        cursor, search = self._cursor, delimiter.search
         while True:
             text = cursor.text
-            found = delimiter.search.find(text, cursor.at)
-            held = len(padding)
-            while held and not text.endswith(padding[:held], cursor.at, found):
-                held = held - 1 if found == len(text) else 0
-            write(cursor.take(found - held))
-            end = ends(text, found) if found < len(text) or cursor.final else MORE
+            found = search.find(text, cursor.at)
+            end = ends(text, found) if cursor.final or text.startswith(search.targets, found) else MORE
             if end >= 0:
+                write(cursor.take(found).removesuffix(delimiter.padding))
                 cursor.at = end
-                return
+                return None
             if end == NO and found < len(text):
                 write(cursor.take(found + 1))
-            elif sink and sink.index is not None and cursor.at == len(text) and not cursor.final:
-                yield Wait(delimiter.wake, partial(_raw_text, sink.index), write)
+                continue
+            write(cursor.take(delimiter.held_from(text, cursor.at, found)))
+            if end == DOUBT:
+                return found
+            if sink and sink.live and cursor.at == len(text) and not cursor.final:
+                yield Wait(delimiter.wake, partial(_raw_text, sink.index or 0), write)
             else:
                 yield cursor.wait()
 
@@ -191,7 +219,7 @@ class ValueReader(Struct):
         """A shortcut: take the list, object or string here at once, if `end_of` knows it."""
         end = self.end_of(self._cursor.at, depth)
         if end >= 0:
-            sink.write(self._cursor.take(end))
+            sink.write(self._cursor.take(end), last=not depth)
         return end >= 0
 
     def end_of(self, at: int, depth: int) -> int:
@@ -246,7 +274,7 @@ def literal(text: str, nesting: int) -> str | None:
     if not text.startswith(("{", "[", '"')) or text.startswith('"""'):  # A docstring is text, quotes and all.
         return None
     cursor, sink = Cursor(text, final=True), Draft()
-    reader = ValueReader(cursor, nesting)
+    reader = ValueReader(cursor, nesting, Repairs())
     try:
         next(reader.string(sink) if text[0] == '"' else reader.container(sink), None)
     except Broken:

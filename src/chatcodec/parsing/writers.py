@@ -13,6 +13,30 @@ from chatcodec.parsing.events import (
     Event,
     ReasoningText,
 )
+from chatcodec.parsing.fences import CodeTracker
+
+
+class Repairs(Struct):
+    """The repairs of one turn."""
+
+    allowed: bool = True
+    made: list[str] = []
+    pending: dict[str, None] = {}
+    """Those of the call that is being read, in order."""
+    in_doubt: bool = False
+    """The tool's schema must confirm that call."""
+    scans: int = 8
+    """How many more raw values may look in vain for their closer, up to the end. This keeps the work linear."""
+
+    def note(self, repair: str, doubtful: bool = True) -> None:
+        """A repair is not `doubtful` if the text can mean nothing else, as with a trailing comma."""
+        self.pending[repair] = None
+        self.in_doubt |= doubtful
+
+    def take(self) -> tuple[str, ...]:
+        taken, self.in_doubt = tuple(self.pending), False
+        self.pending.clear()
+        return taken
 
 
 class TextWriter(Struct):
@@ -20,12 +44,14 @@ class TextWriter(Struct):
 
     event: type[ContentText | ReasoningText]
     _events: list[Event]
+    code: CodeTracker
     skip: int = 0
     """How many of the characters to come are the prompt's own."""
     held: list[str] = []
     begun: bool = False
 
     def write(self, piece: str, framing: str = "\r\n") -> None:
+        self.code.unseen.append(piece)
         if self.skip:
             piece, self.skip = piece[self.skip :], max(0, self.skip - len(piece))
         if body := piece.rstrip(framing):
@@ -51,11 +77,33 @@ class Draft(Struct, eq=False):
     index: int | None = None
     """Set once its `CallBegun` has been sent."""
     sent_id: bool = False
+    live: bool = False
+    """What is written goes out at once."""
+    sent: int = 0
+    """How many characters have gone out."""
+    repairs: tuple[str, ...] = ()
 
-    def write(self, piece: str) -> None:
+    def write(self, piece: str, last: bool = False) -> None:
+        """The `last` piece's closing brace is held back, so that a call which then fails never looks whole."""
         self.parts.append(piece)
-        if self.index is not None and piece:
-            self._events.append(ArgumentText(self.index, piece))
+        if self.live:
+            self.live = not last
+            self.send(piece[:-1] if last else piece)
+
+    def go_live(self) -> None:
+        """The arguments are where they belong, so that they can be sent as they come, if the call has begun."""
+        if self.index is not None and not self.live:
+            self.live = True
+            self.send(self.joined())
+
+    def send(self, piece: str) -> None:
+        if piece:
+            self.sent += len(piece)
+            self._events.append(ArgumentText(self.index or 0, piece))
+
+    def joined(self) -> str:
+        self.parts[:] = [text := "".join(self.parts)]
+        return text
 
 
 class CallWriter(Struct):
@@ -65,15 +113,19 @@ class CallWriter(Struct):
     _tools: Container[str]
     _new_id: Callable[[str, int], str]
     partial_calls: bool
+    repairs: Repairs
     drafts: list[Draft] = []
     """The calls that have begun and are not yet known to be whole. Only the first can be sent in parts."""
     count: int = 0
+    failed: bool = False
+    holding: bool = False
+    """The calls that are being read may yet prove to be text, so none of them is sent in parts."""
     _ids: set[str] = set()
 
     def begin(self, draft: Draft, id_follows: bool = False) -> None:
         """The draft is a call, and its name is known."""
         self.drafts.append(draft)
-        if self.partial_calls and len(self.drafts) == 1:
+        if self.partial_calls and not self.holding and len(self.drafts) == 1:
             self._announce(draft, id_follows and not draft.id)
 
     def accept(self) -> None:
@@ -81,25 +133,31 @@ class CallWriter(Struct):
         for draft in self.drafts:
             if draft.index is None:
                 self._announce(draft, False)
-            self.events.append(self.ended(draft, self.count - 1))
+            call = self.ended(draft, self.count - 1)
+            draft.send(call.arguments[draft.sent :])
+            self.events.append(call)
+            self.repairs.made += call.repairs
         self.drafts.clear()
 
     def reject(self, raw: str, error: str) -> None:
         self.events.append(CallFailed(self.drafts[0].index if self.drafts else None, raw, error))
+        self.failed = True
+        self.discard()
+
+    def discard(self) -> None:
         self.drafts.clear()
+        self.repairs.take()
 
     def ended(self, draft: Draft, index: int) -> CallEnded:
         """The draft as it stands."""
         unknown = draft.name not in self._tools
-        return CallEnded(index, self._identify(draft, index), draft.name, "".join(draft.parts), unknown)
+        return CallEnded(index, self._identify(draft, index), draft.name, draft.joined(), unknown, draft.repairs)
 
     def _announce(self, draft: Draft, without_id: bool) -> None:
         draft.index = index = self.count
         self.count += 1
         call_id = None if without_id else self._identify(draft, index)
         self.events.append(CallBegun(index, call_id, draft.name, draft.name not in self._tools))
-        so_far, draft.parts = "".join(draft.parts), []
-        draft.write(so_far)
 
     def _identify(self, draft: Draft, index: int) -> str:
         if not draft.sent_id:

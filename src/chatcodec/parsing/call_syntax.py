@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-from chatcodec.formats.call_starts import CallStart, call_starts
+from chatcodec.formats.call_starts import FENCES, CallStart, call_starts
 from chatcodec.formats.records import (
     GENERIC_CALLS,
     Calls,
@@ -164,6 +164,8 @@ class CallSyntax:
         self.separator = Literal(calls.separator or "")
         self.plain_separator = bool(self.separator.text) and is_plain(self.separator.text)
         self.stops = longest_first(format.stops + format.soft_stops)
+        self.section_ends = [*self.stops, *longest_first(FENCES)]
+        """What shows that a section is over, although its closer has not come."""
         tails = [pattern.tail.lead.text for pattern in self.patterns]
         self.pairs = PairSyntax(calls.pairs, tails) if calls.pairs else None
         self.trailing_comma = bool(calls.pairs and calls.pairs.separator.strip() == ",")

@@ -239,7 +239,7 @@ class CallReader(Struct):
                 return True
             elif not self._sectioned:
                 return False
-            elif (stop := self._match(syntax.stops, text, at)) == MORE and not cursor.final:
+            elif (stop := self._match(syntax.section_ends, text, at)) == MORE and not cursor.final:
                 yield EAGER
             elif unclosed and (head == MORE or stop >= 0):
                 raise Cut if stop < 0 else Broken("the turn ends before its calls do")

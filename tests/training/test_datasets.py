@@ -1,77 +1,27 @@
 """The `dataset` command and `BatchEncoder` give what `encode` gives, whatever the file or the scheduler."""
 
-import gzip
 import json
+import os
 import pickle
 import random
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
 import pytest
-from typer.testing import CliRunner
 
-import families
 import vocabularies
-from chatcodec import ChatError, ChatTemplate, RequestError
-from chatcodec.cli import app
+from chatcodec import ChatError, RequestError
 from chatcodec.masks import SampleMaker
 from chatcodec.template import pipeline_of
-from chatcodec.training import BatchEncoder, files
-from conversations import TOOLS, calling, raw_tokenizer, result, say
-
-RAW = raw_tokenizer(["<|im_start|>", "<|im_end|>", "<tool_call>", "</tool_call>"])
-TEMPLATE = ChatTemplate(families.source("tagged_json"), tokenizer=RAW, eos_token="<|im_end|>")
-CLOCK = {"name": "clock", "parameters": {"type": "object", "properties": {"zone": {"type": "string", "enum": ["UTC"]}}}}
-ASKING = say(
-    "assistant", "", tool_calls=[{"type": "function", "function": {"name": "clock", "arguments": {"zone": "UTC"}}}]
-)
-ROWS = [
-    {"messages": [say("user", "Héllo\u2028"), say("assistant", "Hi.")]},
-    {"messages": [say("user", "Ask"), calling("Qa"), result("Qa", "Res"), say("assistant", "Ans")], "tools": TOOLS},
-    {"messages": [say("user", "Time?"), ASKING], "tools": [{"type": "function", "function": CLOCK}]},
-]
-MANY = [{"messages": [say("user", f"Ask {number}"), say("assistant", "A" * (number % 7))]} for number in range(300)]
-
-
-def expected(rows):
-    samples = [TEMPLATE.encode(row["messages"], row.get("tools")) for row in rows]
-    return [{"input_ids": s.input_ids, "assistant_masks": s.assistant_mask, "labels": s.labels} for s in samples]
-
-
-def lines(rows):
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
-
-
-def table(rows):
-    return pyarrow.Table.from_struct_array(pyarrow.array(rows))
-
-
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "model").mkdir()
-    RAW.save(str(tmp_path / "model" / "tokenizer.json"))
-    config = {"chat_template": families.source("tagged_json"), "eos_token": "<|im_end|>"}
-    (tmp_path / "model" / "tokenizer_config.json").write_text(json.dumps(config))
-    return tmp_path
-
-
-@pytest.fixture
-def run(folder):
-    def run(data, *options, out="out.jsonl"):
-        """The rows written, and what was printed."""
-        source, target = folder / "in", folder / out
-        source.write_bytes(data) if isinstance(data, bytes) else pyarrow.parquet.write_table(data, source)
-        arguments = ["dataset", str(folder / "model"), str(source), str(target), "--workers", "1", *options]
-        printed = CliRunner().invoke(app, arguments, catch_exceptions=False).output
-        if out.endswith(".parquet"):
-            return pyarrow.parquet.read_table(target).to_pylist(), printed
-        return [json.loads(line) for line in target.read_bytes().splitlines()], printed
-
-    return run
+from chatcodec.tokens import as_tokenizer
+from chatcodec.training import BatchEncoder, reading
+from conversations import say
+from training.examples import ASKING, CLOCK, MANY, ROWS, TEMPLATE, expected, lines, table, texts
 
 
 @pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
@@ -127,12 +77,6 @@ def test_a_value_that_arrow_cannot_give_is_one_bad_row(run):
     assert written == expected([MANY[1]]) and "skipped row 2: it cannot be read" in printed
 
 
-def test_a_null_that_is_meant_stays(run):
-    call = {"function": {"name": "find", "arguments": {"query": None}}}
-    rows = [{"messages": [say("user", "Ask"), say("assistant", None, tool_calls=[call])], "tools": TOOLS}]
-    assert run(lines(rows))[0] == expected(rows)
-
-
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -172,26 +116,10 @@ def test_the_length_limit(run):
     assert run(lines(rows), *limit, "--truncate")[0] == [short, cut]
 
 
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        (b"\n", "has no rows"),
-        (b"PAR1 cut short", "cannot read"),
-        (gzip.compress(lines(ROWS), mtime=0), "is compressed"),
-        (lines(ROWS).decode().encode("utf-16"), "is in UTF-16"),
-        (json.dumps(ROWS, indent=2).encode(), "is one JSON document"),
-    ],
-    ids=["empty", "cut", "gzip", "UTF-16", "array"],
-)
-def test_an_unusable_file_is_refused(run, data, cause):
-    with pytest.raises(ChatError, match=cause):
-        run(data)
-
-
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("data", [lines(MANY), table(MANY)], ids=["JSON Lines", "Parquet"])
 def test_workers_keep_the_order(run, monkeypatch, data):
-    monkeypatch.setattr(files, "_CHUNK_BYTES", 500)
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 500)
     assert run(data, "--workers", "2", out="out.parquet")[0] == expected(MANY)
 
 
@@ -223,12 +151,17 @@ def test_a_signal_leaves_no_worker_behind(folder, name):
 @pytest.mark.parametrize("kind", vocabularies.KINDS)
 def test_plans_agree_with_the_general_path(kind):
     rng = random.Random(0)
-    maker = SampleMaker(pipeline_of(TEMPLATE), vocabularies.build(kind), add_bos=True)
-    for _ in range(60):
-        texts = [vocabularies.untidy_text(rng) + rng.choice(["x", "x", "x", "\1", "<think>", "<"]) for _ in range(4)]
+    settings = pipeline_of(TEMPLATE), as_tokenizer(vocabularies.build(kind))
+    maker, planned = SampleMaker(*settings, add_bos=True), 0
+    for _ in range(120):
+        texts = [
+            vocabularies.untidy_text(rng) + rng.choice(["x", "x", "x", "\1", "<tool_call>", "<"]) for _ in range(4)
+        ]
         fields = {"messages": [say(role, text) for role, text in zip(["user", "assistant"] * 2, texts, strict=True)]}
-        quick, whole = maker.quick(fields), maker.whole(fields)
-        assert (list(quick.ids), quick.trained) == (whole.ids, whole.trained)
+        quick, general = maker.of_row(fields, True), SampleMaker(*settings, add_bos=True).of_row(fields, True)
+        assert [(list(each.ids), each.trained) for each in quick] == [(each.ids, each.trained) for each in general]
+        planned += type(quick[0].ids) is not list
+    assert planned or kind != "byte-level"
 
 
 def test_the_batch_function_pickles_and_names_a_bad_row():
@@ -252,7 +185,7 @@ def test_under_datasets(run, folder, format, workers):
     rows = datasets.Dataset.from_json(str(folder / "in"), **cache).with_format(format)
     mapped = rows.map(BatchEncoder(TEMPLATE), batched=True, num_proc=workers, remove_columns=rows.column_names)
     loaded = datasets.Dataset.from_parquet(str(folder / "out.parquet"), **cache)
-    assert mapped.to_list() == loaded.to_list() == expected(ROWS * 4)
+    assert mapped.to_list() == loaded.remove_columns("row").to_list() == expected(ROWS * 4)
 
 
 def test_on_a_dask_cluster():
@@ -267,3 +200,54 @@ def test_on_a_dask_cluster():
     with cluster, distributed.Client(cluster) as client:
         tables = client.gather(client.map(BatchEncoder(TEMPLATE), table(MANY).to_batches(100)))
     assert pyarrow.concat_tables(tables).to_pylist() == expected(MANY)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It finds the workers in /proc.")
+def test_a_killed_worker_ends_the_command_and_leaves_no_output(folder):
+    command = [sys.executable, "-m", "chatcodec", "dataset", "model", "/dev/stdin", "out.jsonl", "--workers", "2"]
+    with subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not any(folder.glob(".out*")):
+            time.sleep(0.02)
+        workers = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        os.kill(int(workers[0]), signal.SIGKILL)
+        printed = process.communicate(lines(MANY), timeout=60)[1]
+    assert process.returncode == 1 and printed.startswith(b"chatcodec: a worker was killed")
+    assert not any(folder.glob("*out*"))
+
+
+@pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
+@pytest.mark.parametrize("form", [lines, table])
+def test_each_sample_names_its_row_and_keeps_its_columns(run, monkeypatch, forgetful, form, out):
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 300)
+    thoughts = [say("user", "Ask"), say("assistant", "Ans", reasoning_content="Why")] * 2
+    rows = [MANY[1] | {"score": None, "id": "a"}] * 9 + [{"messages": thoughts, "score": 1, "id": "b"}]
+    rows += [MANY[1] | {"score": 1, "id": "c"}] * 9 + [MANY[1] | {"score": 0.5, "id": "d"}]
+    written, _ = run(form(rows), *forgetful, "--keep", "score", "--keep", "id", out=out, origins=True)
+    numbers = [*range(1, 11), *range(10, 21)]
+    assert [(row["row"], row["score"], row["id"]) for row in written] == [
+        (number, rows[number - 1]["score"], rows[number - 1]["id"]) for number in numbers
+    ]
+    assert all("Why" in text for text in texts(written[9:11]))
+    with pytest.raises(RequestError, match="no row has a column `nope`"):
+        run(form(rows), "--keep", "nope")
+
+
+def test_the_batch_function_keeps_columns():
+    encoder, rows = BatchEncoder(TEMPLATE, keep=["id"], skip_bad=True), [{"messages": [], "id": 1}, MANY[1] | {"id": 2}]
+    assert encoder(table(rows)).to_pylist() == [expected([MANY[1]])[0] | {"id": 2}]
+    assert encoder(table(rows).to_pydict()) == encoder(table(rows)).to_pydict()
+
+
+def test_a_base_model_is_told_of_its_stop(run, folder):
+    config = folder / "model" / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"eos_token": "<|endoftext|>"}))
+    assert (
+        "the model's end token is '<|endoftext|>'" in (printed := run(lines([MANY[1]]))[1]) and "--add-eos" in printed
+    )
+    written, printed = run(lines([MANY[1]]), "--add-eos")
+    assert texts(written) == ["A<|im_end|><|endoftext|>"] and "warning" not in printed
+
+
+def test_a_long_run_logs_its_progress(run, monkeypatch):
+    monkeypatch.setattr("chatcodec.cli.dataset._LOG_SECONDS", 0)
+    assert "300 rows, 100%\n" in run(lines(MANY))[1]

@@ -1,81 +1,36 @@
-"""Conversations as training samples: ids, and which of them the model would have written."""
+"""Makes training samples of a conversation: token ids, and which of them the model would have written.
 
-__lazy_modules__ = ["chatcodec.display", "chatcodec.display.reports"]
+The steps are `conversation` (its turns), `drafts` (a sample's text), `tokenizing` (its ids) and `grouping` (which turns
+share a sample). For the rows of a data set, `plans` caches what those steps find.
+"""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
-from itertools import chain
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, Literal
 
-from msgspec.structs import replace
-
-from chatcodec.base.cache import Cache
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
-from chatcodec.display import html
-from chatcodec.display.reports import sample_report
-from chatcodec.jinja import spans
 from chatcodec.learning import Pipeline, Rendered
-from chatcodec.learning.prober import INPUT
-from chatcodec.masks.plans import Plan, Planner
-from chatcodec.masks.thoughts import LEFT_OUT, fit_reasoning, reasoning_of
-from chatcodec.masks.turns import Span, Turns
-from chatcodec.request import structure
+from chatcodec.masks.conversation import Conversation
+from chatcodec.masks.drafts import UnshownTurn, as_rendered, is_finished
+from chatcodec.masks.flags import untrained_messages
+from chatcodec.masks.grouping import Group, Grouper, group
+from chatcodec.masks.losses import check_answers, check_losses
+from chatcodec.masks.plans import Planner
+from chatcodec.masks.policy import MaskPolicy
+from chatcodec.masks.records import Encoded, Sample
+from chatcodec.masks.thoughts import LEFT_OUT
+from chatcodec.masks.tokenizing import Tokenizing
+from chatcodec.masks.turns import Span
 from chatcodec.request.dialect import Notes
-from chatcodec.request.fields import Request, indices_of, read_request
-from chatcodec.request.messages import is_blank
-from chatcodec.tokens import Tokenizer
+from chatcodec.request.fields import Request, read_request
+from chatcodec.request.messages import say
 
-IGNORED = -100
-"""The label that PyTorch's cross-entropy leaves out."""
-
-_CLOSED = "the last turn was given its stop"
-_SHAPE_BYTES = 8 << 20
-_TRIES = 8
-"""Rows of one shape that a plan is tried on. It may be only the row's text that no plan suits."""
-_TRAINED_WHEN = {"weight": 1, "train": 1, "training": 1, "trainable": 1, "loss": 1, "loss_mask": 1, "masked": 0}
-"""The keys by which data sets leave a message out of the loss, each with the value that keeps it in."""
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """One training sample. Its four lists have an entry for each token."""
-
-    input_ids: list[int]
-    assistant_mask: list[int]
-    """1 for a token to train on, else 0."""
-    labels: list[int]
-    """The id where the mask is 1, else -100. They are not shifted."""
-    message_indices: list[int]
-    """The message whose text or turn the token is part of, or -1 for what the template puts between them."""
-    adaptations: list[str]
-    tokenizer: Tokenizer = field(repr=False, compare=False)
-
-    def _repr_html_(self) -> str:
-        return html([sample_report(self.input_ids, self.assistant_mask, self.adaptations, self.tokenizer)])
-
-
-class Sample(NamedTuple):
-    """An `Encoded` in brief. The spans count tokens."""
-
-    ids: Sequence[int]
-    trained: list[Span]
-    others: list[Span]
-    notes: Notes
-
-    def mask(self) -> bytearray:
-        mask = bytearray(len(self.ids))
-        for start, end, _ in self.trained:
-            mask[start:end] = b"\1" * (end - start)
-        return mask
-
-    def labels(self) -> list[int]:
-        labels = [IGNORED] * len(self.ids)
-        for start, end, _ in self.trained:
-            labels[start:end] = self.ids[start:end]
-        return labels
+_LONGEST_STOP = 16
+"""In tokens."""
 
 
 def encode(
@@ -83,29 +38,20 @@ def encode(
 ) -> Encoded:
     """The options are those of `SampleMaker`, and any other field of a request or variable of the template."""
     maker = SampleMaker(pipeline, tokenizer, **options)
-    return maker.encoded(maker.whole({"messages": messages, "tools": tools}))
+    return _encoded(maker, [maker.whole({"messages": messages, "tools": tools})])[0]
 
 
 def encode_turns(
     pipeline: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
 ) -> list[Encoded]:
     maker = SampleMaker(pipeline, tokenizer, **options)
-    return list(map(maker.encoded, maker.by_turn({"messages": messages, "tools": tools})))
+    return _encoded(maker, maker.by_turn({"messages": messages, "tools": tools}))
 
 
-class _View(NamedTuple):
-    """A render, with its turns found."""
-
-    rendered: Rendered
-    leaves: list[str]
-    turns: Turns
-
-
-class _Sightings(NamedTuple):
-    rows: int
-    plan: Plan | None = None
-    closed: int | None = None
-    """The message whose stop is added."""
+def _encoded(maker: SampleMaker, samples: list[Sample]) -> list[Encoded]:
+    if samples and samples[-1].trained and not maker.has_end_token(samples[-1]) and maker.stop_warning:
+        warnings.warn(maker.stop_warning, stacklevel=4)
+    return list(map(maker.encoded, samples))
 
 
 class SampleMaker:
@@ -117,234 +63,183 @@ class SampleMaker:
         tokenizer: Any = None,
         /,
         *,
+        train_turns: Literal["all", "last"] = "all",
+        train_reasoning: bool = True,
+        train_calls: bool = True,
+        train_stop: bool = True,
         trusted_roles: Collection[str] = ("assistant",),
+        trusted_tokens: Collection[str] = (),
         add_bos: bool = False,
+        add_eos: bool = False,
         now: datetime | None = None,
         **options: Any,
     ) -> None:
         self.pipeline = pipeline
         self.tokenizer = pipeline.tokenizer if tokenizer is None else pipeline.adapt(tokenizer)
-        self._trusted_roles = trusted_roles
-        self._add_bos = add_bos
-        self._now = now
-        self._options = options
-        self._shapes: Cache[Any, _Sightings] = Cache(_SHAPE_BYTES)
+        self.policy = MaskPolicy(train_turns, train_reasoning, train_calls, train_stop)
+        bos, eos = (pipeline.special_tokens.get(name) for name in ("bos_token", "eos_token"))
+        self._tokenizing = Tokenizing(self.tokenizer, self.policy, trusted_roles, trusted_tokens, add_bos, bos)
+        self._end_id = self.tokenizer.controls.get(eos or "", min(self.tokenizer.end_ids, default=None))
+        if add_eos and (self._end_id is None or not train_stop):
+            raise RequestError("needs a model that has an end token, and a stop that is trained on", "add_eos")
+        self._add_eos, self._now, self._options = add_eos, now, options
 
     def encoded(self, sample: Sample) -> Encoded:
-        indices = [-1] * len(sample.ids)
-        for start, end, message in chain(sample.others, sample.trained):
-            indices[start:end] = [message] * (end - start)
-        mask = list(sample.mask())
-        return Encoded(list(sample.ids), mask, sample.labels(), indices, sample.notes.lines(), self.tokenizer)
+        return sample.encoded(self.tokenizer)
+
+    def as_rendered(self, fields: Json) -> Sample:
+        """The conversation just as the template writes it, whatever inference would show."""
+        chat = self._read(fields, self._now)
+        return self._as_rendered(chat, self._chosen(chat))
 
     def whole(self, fields: Json) -> Sample:
-        """The conversation as the template writes it, from one render."""
-        request, untrained = self._read(fields)
-        view = self._view(self._render(request))
-        rendered, leaves, turns = view
-        ids, located = self._tokenize(view, sorted(turns.written + turns.context))
-        messages = {span.message for span in turns.written}
-        _note_losses(rendered, leaves, messages | untrained)
-        messages -= untrained
-        others = [span for span in located if span.message not in messages]
-        return Sample(ids, [span for span in located if span.message in messages], others, rendered.notes)
+        """One sample. Its last trained turn is as at inference, and the others are as that turn's prompt has them."""
+        return self._whole(*self._prepare(fields, self._now))
 
-    def quick(self, fields: Json) -> Sample:
-        """`whole` without the `others`, by a plan where the conversation's shape has been seen before."""
-        request, untrained = self._read(fields)
-        rendered = self._render(request)
-        leaves, own = spans.flatten(rendered.pieces), spans.TemplateText
-        key = (
-            rendered.edges(),
-            _is_finished(request),
-            *[
-                (message["role"], not (message.get("tool_calls") or message.get("function_call")))
-                for message in request.messages
-            ],
-            *[leaf if type(leaf) is own else getattr(leaf, "message", None) for leaf in leaves],
-        )
-        known = self._shapes.get(key)
-        inputs = [leaf for leaf in leaves if type(leaf) is not own]
-        if known and known.plan and (planned := self._planner.run(known.plan, inputs)):
-            found: tuple[Sequence[int], list[Span]] = planned
-            if known.closed is not None:
-                rendered.notes.add(_CLOSED, known.closed)
+    def by_turn(self, fields: Json) -> list[Sample]:
+        """As few samples as let every trained turn be as it is at inference. Each ends with its last turn."""
+        chat, turns = self._prepare(fields, self._now)
+        grouper, samples = Grouper(chat, turns, self._tokenizing), []
+        while turns:
+            rendered = chat.latest(turns[-1])
+            if (found := grouper.take(keeps_rest=False)) and found.parts:
+                samples.append(self._of_group(chat, rendered, found))
+        return samples[::-1]
+
+    def of_row(self, fields: Json, per_turn: bool) -> list[Sample]:
+        """For a data set: `by_turn`, whose last sample ends as that of `whole` does, or else `whole`.
+
+        Nobody reads each row's notes, so a missing answer or lost reasoning is an error.
+        """
+        chat, turns = self._prepare(fields, self._now)
+        check_answers(chat, turns)
+        if not (per_turn and is_finished(chat.request)):
+            samples = [self._whole(chat, turns)]
         else:
-            view = self._view(rendered)
-            found = general = self._tokenize(view, view.turns.written)
-            if not known or (known.rows < _TRIES and not known.plan):
-                # Most shapes of a varied data set come once, and are not worth a plan.
-                shape = self._shape(rendered, leaves, general, known.rows + 1) if known else _Sightings(1)
-                self._shapes.put(key, shape, sum(len(leaf) for leaf in leaves if type(leaf) is own) + 100 * len(key))
-        ids, turns = found
-        _note_losses(rendered, leaves, {span[2] for span in turns} | untrained)
-        return Sample(ids, [s for s in turns if s.message not in untrained] if untrained else turns, [], rendered.notes)
+            grouper, samples = Grouper(chat, turns, self._tokenizing), []
+            while turns:
+                keeps_rest = not samples
+                rendered = chat.whole() if keeps_rest else chat.latest(turns[-1])
+                if found := self._planner.take(chat, turns, rendered, grouper, keeps_rest):
+                    samples.append(self._sample(chat, rendered, *found))
+            samples.reverse()
+            check_losses(samples, self.policy)
+        if not (samples := [sample for sample in samples if sample.trained]):
+            raise RequestError("each assistant turn is left out of the loss, or not shown by the template")
+        return samples
 
-    def _shape(
-        self, rendered: Rendered, leaves: list[str], expected: tuple[list[int], list[Span]], sightings: int
-    ) -> _Sightings:
-        messages, inputs = rendered.request.messages, [leaf for leaf in leaves if type(leaf) is not spans.TemplateText]
-        holes = [leaf if type(leaf) is spans.TemplateText else spans.like(leaf, INPUT) for leaf in leaves]
-        turns = Turns(holes, messages, rendered.edges())
-        closed = turns.close() if _is_finished(rendered.request) else None
-        repeated = indices_of(messages, ("system", "developer"))
-        for lead in ([], expected[0][:1])[: 1 + self._add_bos] if not turns.text else ():
-            plan = self._planner.plan(holes, turns.written, rendered.trusted, repeated, lead)
-            if plan and (found := self._planner.run(plan, inputs)) and (list(found[0]), found[1]) == expected:
-                return _Sightings(sightings, plan, closed)
-        return _Sightings(sightings)
+    def alternatives(self, conversations: list[Json]) -> list[Sample]:
+        """Conversations that differ in their last turn, as samples of that turn that share their prompt's ids."""
+        now = self._now or datetime.now()
+        prepared = [self._prepare(fields, now) for fields in conversations]
+        thinks = any(chat.request.variables is not chat.given.request.variables for chat, _ in prepared)
+        samples = []
+        for chat, turns in prepared:
+            check_answers(chat, turns)
+            if thinks:
+                chat.turn_thinking_on()
+            rendered = chat.latest(turns[-1])
+            found = Grouper(chat, turns, self._tokenizing).take(keeps_rest=False)
+            if not found or turns or len({part.tokens.message for part in found.parts}) > 1:
+                raise RequestError("an answer of a preference row must be one turn, and here it is several")
+            samples.append(self._of_group(chat, rendered, found))
+        check_losses(samples, self.policy)
+        if len({tuple(sample.ids[: sample.trained[0].start]) for sample in samples}) > 1:
+            raise RequestError("the template gives its answers different prompts")
+        return samples
+
+    def has_end_token(self, sample: Sample) -> bool:
+        """Whether an engine would stop by itself at the end of the sample's last turn."""
+        start, end, _ = sample.trained[-1]
+        ending = sample.ids[max(start, end - _LONGEST_STOP) : end]
+        if not self.tokenizer.end_ids.isdisjoint(ending):
+            return True
+        return any(map(self.tokenizer.decode(ending).__contains__, self.pipeline.end_tokens))
+
+    @cached_property
+    def stop_warning(self) -> str | None:
+        """What is wrong if the template's stop is not one that the model's files name, as in many base models."""
+        if self._end_id is None or self._add_eos or not self.policy.stop:
+            return None
+        chat, turns = self._prepare({"messages": [say("user", "Zq1"), say("assistant", "Zq2")]}, self._now)
+        if not (sample := self._whole(chat, turns)).trained or self.has_end_token(sample):
+            return None
+        stop = self.tokenizer.decode(sample.ids[: sample.trained[-1].end]).rpartition("Zq2")[2].strip()
+        return (
+            f"the template ends a turn with {repr(stop) if stop else 'no stop'}, but the model's end token is "
+            f"{self.tokenizer.decode([self._end_id])!r}, so an engine will not stop the trained model. Make the stop "
+            "the eos_token in the model's files (and eos_token_id in generation_config.json), or pass --add-eos "
+            "(add_eos=True) to train the end token after it"
+        )
 
     @cached_property
     def _planner(self) -> Planner:
-        return Planner(self.tokenizer)
+        return Planner(self.tokenizer, self._tokenizing)
 
-    def by_turn(self, fields: Json) -> list[Sample]:
-        """Each trained turn after the very ids of its prompt. One sample takes turns for as long as that holds."""
-        request, untrained = self._read(fields)
-        whole = self._render(request)  # Faults are reported by the caller's own indices.
-        request, sources = _one_call_a_turn(request, whole)
-        samples: list[Sample] = []
-        for at, message in enumerate(request.messages):
-            if message["role"] != "assistant" or sources[at] in untrained:
-                continue
-            if not (sample := self._turn(request, at, whole.now)):
-                continue
-            ids, trained, others, notes = sample
-            trained, others = (
-                [span._replace(message=sources[span.message]) for span in each] for each in (trained, others)
-            )
-            notes = Notes({change: sorted({sources[n] for n in places}) for change, places in notes.items()})
-            if len(sources) > len(whole.request.messages):
-                notes.add(structure.ONE_CALL.note)
-            if samples and ids[: len(samples[-1].ids)] == samples[-1].ids:
-                earlier = samples.pop()
-                trained = earlier.trained + trained
-                if lost := earlier.notes.get(LEFT_OUT):
-                    notes[LEFT_OUT] = lost + notes.get(LEFT_OUT, [])
-            samples.append(Sample(ids, trained, others, notes))
-        return samples
-
-    def _turn(self, request: Request, at: int, now: datetime | None) -> Sample | None:
-        """The prompt for message `at`, then that message as the template writes it while it is the latest."""
-        messages = request.messages
-        request = replace(request, continued=at == len(messages) - 1 and request.continued)
-        last = self._view(self._render(replace(request, messages=messages[: at + 1], add_generation_prompt=False), now))
-        written = [span for span in last.turns.written if span.message == at]
-        if not written:
-            if is_blank(messages[at]) and not messages[at].get("tool_calls"):
-                return None
-            raise RequestError("this template does not show this turn; give it a weight of 0", f"messages[{at}]")
-        text, start = spans.join(last.leaves), written[0].start
-        prompt = self._prompt(request, at, now, text[:start])
-        if prompt:
-            ids, others = self._tokenize(prompt, sorted(prompt.turns.written + prompt.turns.context))
-            if text.startswith(prompt.rendered.text):
-                start = min(len(prompt.rendered.text), written[0].end)
-        else:
-            before = last._replace(leaves=spans.flatten(spans.cut(text, [(0, start)])))
-            earlier = [span for span in last.turns.written + last.turns.context if span.end <= start]
-            ids, others = self._tokenize(before, sorted(earlier))
-        bounds = [start, *list(chain.from_iterable(span[:2] for span in written))[1:]]
-        stretches = spans.cut(text, zip(bounds, bounds[1:], strict=False))  # noqa: RUF007
-        notes = last.rendered.notes
-        notes.pop(LEFT_OUT, None)
-        if prompt:
-            stretches[0] = fit_reasoning(stretches[0], stretches[1:], prompt.rendered, messages[at], at, notes)
-        trained = []
-        for place, stretch in enumerate(stretches):
-            done = len(ids)
-            parts = spans.prompt_parts([stretch], last.rendered.trusted)
-            ids += self.tokenizer.encode(parts, after=ids[-1] if ids else None)
-            if place % 2 == 0:  # The odd ones lie between the turns of a message that was split.
-                trained.append(Span(done, len(ids), at))
-        return Sample(ids, trained, others, notes)
-
-    def _prompt(self, request: Request, at: int, now: datetime | None, lead: str) -> _View | None:
-        """`lead` is what the template writes before the turn. Some prompts open no turn unless one is asked for."""
-        messages = request.messages[:at]
-        if not messages:
-            return None
-        before = replace(request, messages=messages, add_generation_prompt=True, continued=False)
-        prompt = self._render(before, now)
-        is_unasked = messages[-1]["role"] in ("system", "developer", "assistant")
-        if is_unasked and lead.startswith(prompt.text) and lead[len(prompt.text) :].strip():
-            return None
-        return self._view(prompt)
-
-    def _read(self, fields: Json) -> tuple[Request, set[int]]:
+    def _read(self, fields: Json, now: datetime | None) -> Conversation:
         given = self._options | fields if self._options else fields
         shared, own = self._options.get("chat_template_kwargs"), fields.get("chat_template_kwargs")
         if isinstance(shared, dict) and isinstance(own, dict):
             given["chat_template_kwargs"] = shared | own
         request = read_request(given, self.pipeline.limits)
         request.add_generation_prompt = bool(given.get("add_generation_prompt"))
-        return request, set(_untrained(request.messages))
+        untrained = untrained_messages(request.messages)
+        rendered = self._render(now, request)
+        return Conversation(rendered, untrained, partial(self._render, rendered.now))
 
-    def _render(self, request: Request, now: datetime | None = None) -> Rendered:
-        trusted = indices_of(request.messages, self._trusted_roles)
-        return self.pipeline.prepare(request, now or self._now, trusted, range(len(request.messages)))
+    def _render(self, now: datetime | None, request: Request) -> Rendered:
+        return self.pipeline.prepare(request, now, (), range(len(request.messages)))
 
-    def _view(self, rendered: Rendered) -> _View:
-        """A finished conversation gets any stop that it lacks, since the model must learn to stop."""
-        request, leaves = rendered.request, spans.flatten(rendered.pieces)
-        turns = Turns(leaves, request.messages, rendered.edges())
-        if _is_finished(request) and (closed := turns.close()) is not None:
-            rendered.notes.add(_CLOSED, closed)
-        return _View(rendered, leaves, turns)
+    def _prepare(self, fields: Json, now: datetime | None) -> tuple[Conversation, list[int]]:
+        """The conversation with one message for each turn, and the turns to train on."""
+        chat = self._read(fields, now)
+        chat.regroup()
+        if chat.needs_thinking(turns := self._chosen(chat)):
+            chat.turn_thinking_on()
+        return chat, turns
 
-    def _tokenize(self, view: _View, wanted: list[Span]) -> tuple[list[int], list[Span]]:
-        """The ids, and the tokens that hold any part of each span."""
-        parts = spans.prompt_parts(view.leaves, view.rendered.trusted)
-        cuts = [at for span in wanted for at in span[:2]]
-        bos = self.pipeline.special_tokens.get("bos_token")
-        ids, counts = self.tokenizer.encode_cut(parts, cuts, self._add_bos, bos=bos)
-        edges = zip(counts[::2], counts[1::2], wanted, strict=True)
-        return ids, [Span(start[0], end[1], span[2]) for start, end, span in edges]
+    def _chosen(self, chat: Conversation) -> list[int]:
+        turns = chat.turns()
+        if self.policy.turns == "all":
+            return turns
+        return [at for at in turns if chat.sources[at] == chat.sources[turns[-1]]]
 
+    def _whole(self, chat: Conversation, turns: list[int]) -> Sample:
+        with suppress(UnshownTurn):
+            grouper = Grouper(chat, turns, self._tokenizing)
+            if turns and not chat.request.add_generation_prompt and (last := grouper.ending_with(turns[-1], True)):
+                return self._of_group(chat, chat.whole(), group(chat, last, ((at, last) for at in turns)))
+        return self._as_rendered(chat, turns)
 
-def _is_finished(request: Request) -> bool:
-    return not (request.continued or request.add_generation_prompt)
+    def _as_rendered(self, chat: Conversation, turns: list[int]) -> Sample:
+        tokenized = self._tokenizing.run(chat, as_rendered(chat.whole()))
+        return self._of_group(chat, chat.whole(), group(chat, tokenized, ((at, tokenized) for at in turns)))
 
+    def _of_group(self, chat: Conversation, rendered: Rendered, found: Group) -> Sample:
+        others = [part.tokens for parts in found.tokenized.messages.values() for part in parts]
+        trained = sorted(part.tokens for part in found.parts)
+        return self._sample(chat, rendered, found.tokenized.ids, trained, found.notes, others)
 
-def _note_losses(rendered: Rendered, leaves: list[str], accounted: set[int]) -> None:
-    """Note the reasoning that the render lacks, and each assistant message that is not `accounted` for."""
-    notes, inline = rendered.notes, rendered.profile.inline
-    shown: dict[int | None, list[str]] = {}
-    notes.pop(LEFT_OUT, None)
-    for at, message in enumerate(rendered.request.messages):
-        if message["role"] != "assistant":
-            continue
-        if reasoning := reasoning_of(message, inline):
-            for leaf in () if shown else leaves:
-                shown.setdefault(getattr(leaf, "message", None), []).append(leaf)
-            if reasoning not in "".join(shown.get(at) or shown.get(None, ())):
-                notes.add(LEFT_OUT, at)
-        if at not in accounted:
-            notes.add("the template shows no turn for this message, so it is not trained on", at)
-
-
-def _untrained(messages: Iterable[Any]) -> Iterator[int]:
-    """The messages that are left out of the loss. The keys that say so are removed, as no template is to see them."""
-    for at, message in enumerate(messages):
-        if type(message) is dict and (len(message) > 2 or "content" not in message):
-            for key in _TRAINED_WHEN.keys() & message.keys():
-                value = message.pop(key)
-                if value not in (None, 0, 1):
-                    raise RequestError("must be 0 or 1, or true or false", f"messages[{at}].{key}")
-                if value is not None and value != _TRAINED_WHEN[key]:
-                    yield at
-
-
-def _one_call_a_turn(request: Request, whole: Rendered) -> tuple[Request, list[int]]:
-    """Split parallel calls where the template must, as each then has its own prompt. Also gives the sources."""
-    profile, messages = whole.profile, request.messages
-    if structure.ONE_CALL not in profile.arranger(bool(whole.toolkit and profile.dialect.tools_key)).rules:
-        return request, list(range(len(messages)))
-    shape = "".join(
-        structure.letter(m) if m.get("tool_calls") else structure.LETTERS.get(m["role"], "o") for m in messages
-    )
-    arranged = structure.Arranger([structure.ONE_CALL], profile.format).arrange(messages, Notes(), shape)
-    places = {id(message): at for at, message in enumerate(messages)}
-    owners = {id(each): at for at, message in enumerate(messages) for each in message.get("tool_calls") or ()}
-    sources = [places[id(m)] if id(m) in places else owners[id(m["tool_calls"][0])] for m in arranged]
-    return replace(request, messages=arranged), sources
+    def _sample(
+        self,
+        chat: Conversation,
+        rendered: Rendered,
+        ids: Sequence[int],
+        trained: list[Span],
+        more: Notes,
+        others: Sequence[Span] = (),
+    ) -> Sample:
+        """With the caller's indices of messages, all the notes, and any end token."""
+        notes, sources = rendered.notes, chat.sources
+        if notes or more or chat.notes:
+            notes = Notes(chat.notes)
+            for change, places in (*(item for item in rendered.notes.items() if item[0] != LEFT_OUT), *more.items()):
+                notes[change] = sorted({*notes.get(change, ()), *(sources[at] for at in places)})
+        if type(sources) is not range:
+            trained, others = ([Span(*span[:2], sources[span[2]]) for span in each] for each in (trained, others))
+        sample = Sample(ids, trained, list(others), notes)
+        if not (self._add_eos and trained and is_finished(rendered.request)) or self.has_end_token(sample):
+            return sample
+        start, end, at = trained[-1]
+        earlier = [span for span in others if span.end <= end]
+        return Sample([*ids[:end], self._end_id or 0], [*trained[:-1], Span(start, end + 1, at)], earlier, notes)

@@ -1,22 +1,24 @@
 """`BatchEncoder`: rows in, samples out, a batch at a time. The `dataset` command and any scheduler run the same one."""
 
-from array import array
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import msgspec
 
-from chatcodec.base.errors import ChatError, LimitError, LoadError, RequestError
-from chatcodec.masks import IGNORED, Sample, SampleMaker
-from chatcodec.masks.turns import Span
+from chatcodec.base.errors import ChatError, LimitError, RequestError
+from chatcodec.base.records import Json
+from chatcodec.masks import Sample, SampleMaker
 from chatcodec.template import ChatTemplate, pipeline_of
-from chatcodec.training.rows import COLUMNS, arrow_rows, read_row, unpad
-
-_NAMES = ("input_ids", "assistant_masks", "labels")
-"""As TRL's SFTTrainer takes them."""
+from chatcodec.training.arrow import arrow_rows, with_labels
+from chatcodec.training.columns import Columns
+from chatcodec.training.markup import MarkupCheck
+from chatcodec.training.outputs import OUTPUT_COLUMNS, Output, as_table
+from chatcodec.training.padding import unpad
+from chatcodec.training.rows import Preference, Row, RowReader
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Tally:
     trained: int = 0
     adaptations: Counter[str] = field(default_factory=Counter)
     """Each change, and the number of rows that it was made to."""
+    kept: Counter[str] = field(default_factory=Counter)
+    """Each kept column, and the number of rows that have it."""
 
     def add(self, other: Tally) -> None:
         for name, value in vars(other).items():
@@ -38,53 +42,19 @@ class Tally:
 
 @dataclass
 class Batch:
-    samples: list[Sample] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
-    faults: list[tuple[int, str]] = field(default_factory=list)
+    faults: list[tuple[int, ChatError]] = field(default_factory=list)
     """The number of each refused row, and the cause."""
-
-    def to_json_lines(self) -> bytes:
-        rows = (dict(zip(_NAMES, (list(s.ids), list(s.mask()), s.labels()), strict=True)) for s in self.samples)
-        return msgspec.json.Encoder().encode_lines(rows)
-
-    def to_buffers(self) -> Buffers:
-        ids, ends = array("I"), array("I", [0])
-        for sample in self.samples:
-            ids.extend(sample.ids)
-            ends.append(len(ids))
-        return Buffers(ids, b"".join([sample.mask() for sample in self.samples]), ends)
-
-
-class Buffers(NamedTuple):
-    """A batch's samples end to end, which is the least to send from a worker."""
-
-    ids: array[int]
-    mask: bytes
-    ends: array[int]
-
-    def to_arrow(self) -> Any:
-        import numpy
-
-        arrow = import_arrow()
-        ids, ends = numpy.frombuffer(self.ids, numpy.int32), numpy.frombuffer(self.ends, numpy.int32)
-        mask = numpy.frombuffer(self.mask, numpy.int8)
-
-        def wrapped(values: Any) -> Any:
-            # `pyarrow.array` would import pandas, which takes longer than thousands of rows do.
-            kind = arrow.from_numpy_dtype(values.dtype)
-            return arrow.Array.from_buffers(kind, len(values), [None, arrow.py_buffer(values)])
-
-        columns = (ids, mask, numpy.where(mask.view(numpy.bool_), ids, numpy.int32(IGNORED)))
-        lists = [arrow.ListArray.from_arrays(wrapped(ends), wrapped(values)) for values in columns]
-        return arrow.Table.from_arrays(lists, names=_NAMES)
 
 
 class BatchEncoder:
-    """A picklable function from a batch of conversations to one of `input_ids`, `assistant_masks` and `labels`.
+    """A picklable function from a batch of rows to one of `input_ids`, `assistant_masks` and `labels`.
 
     It takes an Arrow table or record batch and gives a table, or takes a dict of columns and gives a dict. A row that
     is invalid, has nothing to train on or is longer than `max_length` raises RequestError, unless `skip_bad` drops it.
-    `per_turn` makes the samples of `encode_turns`. The other options are those of `encode`.
+    A row becomes several samples where the template needs that, unless `per_turn` is false. The options are those of
+    the `dataset` command, and of `encode`.
     """
 
     def __init__(
@@ -92,106 +62,151 @@ class BatchEncoder:
         template: ChatTemplate,
         tokenizer: Any = None,
         *,
-        per_turn: bool = False,
+        per_turn: bool = True,
         max_length: int | None = None,
         truncate: bool = False,
         skip_bad: bool = False,
+        preference: Preference = None,
+        columns: Mapping[str, str] | None = None,
+        roles: Mapping[str, str] | None = None,
+        keep: Collection[str] = (),
+        ignore: Collection[str] = (),
+        allow_markup: bool = False,
         **options: Any,
     ) -> None:
+        keep, ignore = ([names] if isinstance(names, str) else list(dict.fromkeys(names)) for names in (keep, ignore))
+        self._settings: Json = options | {"per_turn": per_turn, "max_length": max_length, "truncate": truncate}
+        self._settings |= {"skip_bad": skip_bad, "preference": preference, "columns": columns, "roles": roles}
+        self._settings |= {"keep": keep, "ignore": ignore, "allow_markup": allow_markup}
         if (max_length is None and truncate) or (max_length is not None and max_length < 1):
             raise RequestError("must be a positive number of tokens", "max_length")
-        self._template = template
-        self._maker = SampleMaker(pipeline_of(template), tokenizer, **options)
-        self._per_turn = per_turn
-        self._max_length = max_length
-        self._truncate = truncate
-        self.skip_bad = skip_bad
-        self._settings: dict[str, Any] = dict(
-            options, per_turn=per_turn, max_length=max_length, truncate=truncate, skip_bad=skip_bad
-        )
+        if preference not in OUTPUT_COLUMNS:
+            raise RequestError('must be "paired" or "unpaired"', "preference")
+        for name in {*OUTPUT_COLUMNS[preference]} & {*keep}:
+            raise RequestError(f"the output has its own column `{name}`", "keep")
+        pipeline = pipeline_of(template)
+        self.template, self.maker = template, SampleMaker(pipeline, tokenizer, **options)
+        if preference and not self.maker.policy.covers_whole_turns:
+            raise RequestError("has no mask, so it cannot leave reasoning, calls or the stop out", "preference")
+        self.skip_bad, self.preference, self.keep = skip_bad, preference, keep
+        self.columns = Columns(columns or {}, ignore, keep)
+        named = {role for with_tools in (False, True) for role in pipeline.profile(with_tools).program.survey.roles}
+        self._reader = RowReader(self.columns, preference, roles or {}, named)
+        self._per_turn, self._max_length, self._truncate = per_turn, max_length, truncate
+        self._allow_markup = allow_markup
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The same bytes before and after use, since `datasets` names its cache files by them."""
-        return partial(type(self), **self._settings), (self._template, self._maker.tokenizer)
+        return partial(type(self), **self._settings), (self.template, self.maker.tokenizer)
 
     def __call__(self, batch: Any) -> Any:
         if isinstance(batch, Mapping):
-            rows = enumerate(_column_rows(batch))
-            encoded = self.encode(rows, lambda row: unpad(msgspec.to_builtins(row, enc_hook=_listed)))
+            names, source = self._needed(list(batch)), None
+            rows = _column_rows([batch[name] for name in names], names)
         elif hasattr(batch, "schema") and hasattr(batch, "column"):
-            encoded = self.encode(enumerate(arrow_rows(batch)))
+            rows = arrow_rows(source := batch.select(self._needed(batch.schema.names)))
         else:
             raise RequestError(f"a batch must be an Arrow table or a dict of columns, not a {type(batch).__name__}")
+        encoded = self.encode(enumerate(rows), is_padded=source is not None)
         if encoded.faults and not self.skip_bad:
             raise RequestError("row {} of the batch: {}".format(*encoded.faults[0]))
-        table = encoded.to_buffers().to_arrow()
-        return table.to_pydict() if isinstance(batch, Mapping) else table
+        if warning := self.maker.stop_warning:
+            warnings.warn(warning, stacklevel=2)
+        if source is not None:
+            return with_labels(as_table(encoded.outputs, self.preference, self.keep, source))
+        kept = {name: [batch[name][output.row] for output in encoded.outputs] for name in self.keep}
+        return with_labels(as_table(encoded.outputs, self.preference, ())).to_pydict() | kept
 
-    def encode(self, rows: Iterable[tuple[int, Any]], decode: Callable[[Any], Any] | None = None) -> Batch:
-        """Encode numbered rows. Unless bad ones are to be skipped, the first ends the batch."""
+    def _needed(self, names: list[str]) -> list[str]:
+        for name in self.keep:
+            if name not in names:
+                raise RequestError(f"the batch has no column `{name}`", "keep")
+        return list(filter(self.columns.is_read, names)) or names
+
+    def encode(
+        self,
+        rows: Iterable[tuple[int, Any]],
+        is_padded: bool = False,
+        inspect: Callable[[int, Row], None] | None = None,
+    ) -> Batch:
+        """Encode numbered rows, which this may change. Unless bad ones are to be skipped, the first ends the batch.
+
+        `is_padded` says that they come from Arrow. `inspect` sees each row that is taken.
+        """
         batch = Batch()
         tally = batch.tally
-        for number, row in rows:
+        for number, given in rows:
             tally.rows += 1
+            kept = {name: given[name] for name in self.keep if name in given} if type(given) is dict else {}
             try:
-                samples = self._samples(decode(row) if decode else row, tally)
+                kept = kept and msgspec.to_builtins(kept, builtin_types=_BINARY, enc_hook=str)  # A copy.
+                row = self._reader.read(given)
+                groups = self._samples(row, is_padded, tally)
+                if inspect:
+                    inspect(number, row)
             except (ChatError, RecursionError) as error:
                 cause = error if isinstance(error, ChatError) else LimitError("the row nests too deeply")
-                batch.faults.append((number, str(cause)))
+                batch.faults.append((number, cause.with_traceback(None)))
                 if self.skip_bad:
                     continue
                 break
-            batch.samples += samples
-            if changes := {change for sample in samples for change in sample.notes}:
+            changes = set(row.notes)
+            for samples in groups:
+                batch.outputs.append(Output(number, samples, row.label, kept))
+                for sample in samples:
+                    changes.update(sample.notes)
+                    tally.tokens += len(sample.ids)
+                    tally.trained += sample.trained_count()
+            if changes:
                 tally.adaptations.update(changes)
-        tally.refused, tally.samples = len(batch.faults), len(batch.samples)
-        tally.tokens = sum(len(sample.ids) for sample in batch.samples)
-        tally.trained = sum(sample.mask().count(1) for sample in batch.samples)
+            if kept:
+                tally.kept.update(kept.keys())
+        tally.refused, tally.samples = len(batch.faults), len(batch.outputs)
         return batch
 
-    def _samples(self, row: Any, tally: Tally) -> list[Sample]:
-        fields, limit = read_row(row), self._max_length
-        samples = self._maker.by_turn(fields) if self._per_turn else [self._maker.quick(fields)]
-        if not any(sample.trained for sample in samples):
-            roles = dict.fromkeys(message["role"] for message in fields["messages"])
-            if "assistant" in roles:
-                raise RequestError("each assistant turn is left out of the loss, or not shown by the template")
-            raise RequestError(f"there is no assistant turn to train on; its roles are {str(list(roles))[1:-1]:.200}")
-        if limit is None or (longest := max(len(sample.ids) for sample in samples)) <= limit:
-            return samples
+    def _samples(self, row: Row, is_padded: bool, tally: Tally) -> list[list[Sample]]:
+        """The samples of each row of the output: one, or the two of a pair."""
+        for fields in row.conversations:
+            unpad(fields, is_padded, row.notes)
+            if not self._allow_markup:
+                self._markup.check(fields["messages"], row.is_completion)
+        if self.preference:
+            groups = [self.maker.alternatives(row.conversations)]
+        else:
+            groups = [[sample] for sample in self.maker.of_row(row.conversations[0], self._per_turn)]
+        limit = self._max_length
+        if limit is None or (longest := max(len(sample.ids) for group in groups for sample in group)) <= limit:
+            return groups
         if not self._truncate:
             raise RequestError(f"it has {longest:,} tokens, and the limit is {limit:,}; raise that, or truncate")
-        samples = [cut for sample in samples if (cut := _truncated(sample, limit)).trained]
-        if not samples:
+        groups = [[sample.truncated(limit) for sample in group] for group in groups]
+        if not (groups := [group for group in groups if group[0].trained]):
             raise RequestError(f"there is nothing to train on in its first {limit:,} tokens")
         tally.truncated += 1
-        return samples
+        return groups
+
+    @cached_property
+    def _markup(self) -> MarkupCheck:
+        before, _, after = self.template.apply([{"role": "user", "content": "Zq1"}]).prompt.partition("Zq1")
+        return MarkupCheck(before, after, self.template.format, self.template.end_tokens)
 
 
-def _truncated(sample: Sample, limit: int) -> Sample:
-    trained = [Span(start, min(end, limit), message) for start, end, message in sample.trained if start < limit]
-    return Sample(sample.ids[:limit], trained, [], sample.notes)
+_BINARY = (bytes,)
 
 
-def _column_rows(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
-    names = [name for name in batch if name in COLUMNS] or list(batch)[:1]
+def _column_rows(columns: list[Any], names: list[str]) -> list[Any]:
     try:
-        return [dict(zip(names, row, strict=True)) for row in zip(*(batch[name] for name in names), strict=True)]
+        rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
     except TypeError, ValueError:
         raise RequestError(
             "a batch's columns must be lists of one length; with `datasets`, pass batched=True"
         ) from None
+    try:
+        return list(msgspec.to_builtins(rows, enc_hook=_listed))
+    except RecursionError:
+        raise LimitError("a row of the batch nests too deeply") from None
 
 
 def _listed(value: Any) -> Any:
     """Batches of NumPy columns hold arrays where JSON has lists."""
     return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def import_arrow() -> Any:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise LoadError("Parquet and Arrow need pyarrow: pip install 'chatcodec[data]'") from None
-    return pyarrow

@@ -1,180 +1,261 @@
-"""Reads a data set's row as the fields of a request, whichever of the common styles it is in."""
+"""Reads a data set's row as a conversation, whichever of the common styles it is in.
 
-from collections.abc import Callable
-from typing import Any
+Each style comes down to the same thing: the messages so far, and the answers that could follow them. An ordinary row
+has one answer, and a preference pair has two.
+"""
 
-from chatcodec.base.errors import RequestError
+import re
+from collections.abc import Container, Mapping
+from itertools import takewhile
+from math import isnan
+from operator import eq
+from typing import Any, Literal, NamedTuple
+
+from chatcodec.base.errors import ChatError, RequestError
 from chatcodec.base.records import Json
 from chatcodec.request.exact import REASONING_KEYS
-from chatcodec.request.typed import decode_json
+from chatcodec.training.columns import MEDIA, WEIGHT, Columns
+from chatcodec.training.messages import decoded, read_messages
 
-_CONVERSATIONS = ("messages", "conversations", "conversation")
-_FIELDS = ("tools", "functions", "documents", "chat_template_kwargs")
-COLUMNS = (*_CONVERSATIONS, "prompt", "completion", "system", *_FIELDS)
-"""All that is read of a row."""
+type Preference = Literal["paired", "unpaired"] | None
 
-_ROLES = ("user", "assistant", "system", "tool")
-_CALLERS = ("function_call", "tool_call")
-_SPEAKERS = {
-    "system": "system",
-    **dict.fromkeys(("human", "user"), "user"),
-    **dict.fromkeys(("gpt", "assistant", "chatgpt", "bard", "bing", "bot", "ai", "model", *_CALLERS), "assistant"),
-    **dict.fromkeys(("observation", "tool", "function_response", "tool_response"), "tool"),
-    **{role: role for role in ("developer", "function", "ipython")},
+_REQUEST_FIELDS = ("tools", "functions", "documents", "chat_template_kwargs", "enable_thinking", "reasoning_effort")
+_VERDICTS = {
+    **dict.fromkeys(("true", "1", "1.0", "yes", "good", "desirable", "chosen"), True),
+    **dict.fromkeys(("false", "0", "0.0", "no", "bad", "undesirable", "rejected"), False),
 }
-"""Data sets' names for roles. Under any other name, an answer would silently go untrained."""
-_WITHOUT_TEXT = frozenset({"tool_calls", "function_call", "refusal", "tools", "tool_responses", *REASONING_KEYS})
-_LABELS = ("role", "name", "id", "tool_call_id")
+_SWITCHES = _VERDICTS | {"on": True, "off": False}
+_MESSAGES_AS_TEXT = re.compile(
+    r"""\[?\s*\{.{0,2000}?["'](role|from)["']\s*:\s*["'](system|user|human|assistant|gpt)["']"""
+)
+_USUAL_PAIRS = ({"prompt", "completion"}, {"instruction", "output"})
+"""A row that has one of these pairs of columns is read by them, whatever others could serve."""
 
 
-def read_row(row: Any) -> Json:
-    if type(row) is not dict:
-        if type(row) is not list:
-            raise row if isinstance(row, RequestError) else RequestError("a row must be a JSON object")
-        if row and type(row[0]) is dict and not row[0].keys().isdisjoint((*_CONVERSATIONS, "prompt")):
-            raise RequestError("it is a list of rows; JSON Lines has one row on each line")
-        row = {"messages": row}
-    fields = {"messages": _conversation(row)}
-    if len(row) > 1:
-        for name in _FIELDS:
-            if value := row.get(name):
-                fields[name] = _decoded(value, name)
-        if isinstance(tools := fields.get("tools"), list):
-            fields["tools"] = [_decoded(tool, "tools") for tool in tools]
-        if (system := row.get("system")) and not any(message.get("role") == "system" for message in fields["messages"]):
-            fields["messages"].insert(0, {"role": "system", "content": system})
-    return fields
+class Row(NamedTuple):
+    conversations: list[Json]
+    """The fields of a request: one for an ordinary row, and for a pair the chosen and then the rejected."""
+    label: bool | None
+    notes: list[str]
+    is_completion: bool
+    """The prompt came from a column of text, and not from a list of messages."""
 
 
-def _decoded(value: Any, path: str) -> Any:
-    """Data whose shape varies from row to row is often stored as JSON text."""
-    return decode_json(value, path) if type(value) is str else value
+class RowReader:
+    """`speakers` maps the data's names for roles to the template's. `roles` are those that the template names."""
+
+    def __init__(
+        self, columns: Columns, preference: Preference, speakers: Mapping[str, str], roles: Container[str]
+    ) -> None:
+        self._columns, self._preference = columns, preference
+        self._speakers, self._roles = speakers, roles
+
+    def read(self, row: Any) -> Row:
+        cells = _Cells(_as_object(row), self._columns)
+        fields, notes = {}, list[str]()
+        if len(cells) == 1 and "messages" in cells and not self._preference:
+            return Row([{"messages": self._turns(cells, "messages", None)}], None, notes, False)
+        cells.refuse_unhonoured()
+        for name in _REQUEST_FIELDS:
+            if name in cells:
+                fields[name] = _field(name, *cells.take(name))
+        label = self._label(cells)
+        history, answers = self._paired(cells) if self._preference == "paired" else self._single(cells)
+        if "system" in cells:
+            _add_system(history, cells.take("system")[1], notes)
+        if "reasoning" in cells:
+            _add_reasoning(answers[0] or history, *cells.take("reasoning"), len(answers) > 1)
+        if self._preference:
+            history = [_untrained(message) for message in history]
+            for answer in answers:
+                if not answer or any(message["role"] != "assistant" for message in answer):
+                    raise RequestError("each answer of a preference row must be one assistant turn, after its prompt")
+        conversations = [fields | {"messages": history + answer} for answer in answers]
+        return Row(conversations, label, notes, "messages" not in cells)
+
+    def _label(self, cells: _Cells) -> bool | None:
+        """Refuses a row of another kind than the one asked for."""
+        for purpose in ("chosen", "rejected"):
+            if purpose in cells and self._preference != "paired":
+                raise RequestError(
+                    "makes this a preference pair (`chosen` and `rejected`). Pass --preference paired, or to train on "
+                    "the better answer alone, --column completion=chosen --ignore rejected",
+                    cells.take(purpose)[0],
+                )
+        name, value = cells.take("label") if "label" in cells and self._preference != "paired" else ("label", "")
+        label = _VERDICTS.get(str(value).strip().lower())
+        if self._preference == "unpaired":
+            if label is None:
+                raise RequestError("must be true or false", name)
+        elif label is not None or type(value) is not str:  # Other words are a topic or a class.
+            raise RequestError(
+                "says whether the answer is a good one. Pass --preference unpaired, or if it means something else, "
+                f"--ignore {name}",
+                name,
+            )
+        return label
+
+    def _single(self, cells: _Cells) -> tuple[list[Json], list[list[Json]]]:
+        """Only a completion is trained on, if there is one apart from its prompt."""
+        history = self._turns(cells, "messages", None) if "messages" in cells else None
+        is_answered = history is not None and bool(history) and history[-1]["role"] == "assistant"
+        if history is None or ("completion" in cells and (not is_answered or "completion" in self._columns.mapped)):
+            history = self._prompt(cells)
+            return history, [self._turns(cells, "completion", "assistant")]
+        start = len(history) - (_answer_length(history) if self._preference else 0)
+        return history[:start], [history[start:]]
+
+    def _paired(self, cells: _Cells) -> tuple[list[Json], list[list[Json]]]:
+        """Each answer may be text, messages, or a whole conversation that repeats the prompt."""
+        rejected = self._turns(cells, "rejected", "assistant")
+        if "chosen" not in cells:
+            history, (chosen,) = self._single(cells)
+        elif (chosen := self._turns(cells, "chosen", "assistant")) and chosen[0]["role"] == "assistant":
+            history = self._prompt(cells)
+        else:
+            history = []
+        both = [
+            answer if answer and answer[0]["role"] != "assistant" else history + answer for answer in (chosen, rejected)
+        ]
+        starts = [len(each) - _answer_length(each) for each in both]
+        shared = min(sum(takewhile(bool, map(eq, *both, strict=False))), *starts)
+        return both[0][:shared], [each[shared:] for each in both]
+
+    def _prompt(self, cells: _Cells) -> list[Json]:
+        if "messages" in cells:
+            return [_untrained(message) for message in self._turns(cells, "messages", None)]
+        if "prompt" not in cells and "input" in cells:
+            cells["prompt"] = cells.pop("input")
+        prompt = [_untrained(message) for message in self._turns(cells, "prompt", "user")]
+        if "input" in cells:
+            name, extra = cells.take("input")
+            asked, is_alpaca = prompt[-1].get("content"), cells.take("prompt")[0].strip().lower() == "instruction"
+            if type(extra) in (int, float) or type(extra) is str:
+                extra = str(extra)
+            if type(asked) is type(extra) is str and (is_alpaca or "input" in self._columns.mapped):
+                prompt[-1]["content"] = f"{asked}\n\n{extra}"
+            elif not (type(asked) is type(extra) is str and extra.strip() in asked):
+                raise RequestError(
+                    f"to put its text after the prompt, pass --column input={name}; or --ignore it", name
+                )
+        return (self._history(*cells.take("history")) if "history" in cells else []) + prompt
+
+    def _history(self, name: str, value: Any) -> list[Json]:
+        """Earlier turns, as messages or as pairs of texts."""
+        turns = decoded(value, name)
+        if type(turns) is list and all(type(pair) is list and len(pair) == 2 for pair in turns):
+            roles = ("user", "assistant")
+            turns = [{"role": role, "content": text} for pair in turns for role, text in zip(roles, pair, strict=True)]
+        return read_messages(turns, name, self._speakers, self._roles)
+
+    def _turns(self, cells: _Cells, purpose: str, role: str | None) -> list[Json]:
+        """A column as messages. Mere text is said by `role`."""
+        name, value = cells.take(purpose)
+        if type(value) is str and (role is None or (value[-1] in "]}" and _is_messages(value, role, cells))):
+            value = decoded(value, name)
+        if role and type(value) in (str, int):
+            return [{"role": role, "content": str(value)}]
+        return read_messages([value] if role and type(value) is dict else value, name, self._speakers, self._roles)
 
 
-def _conversation(row: Json) -> list[Json]:
-    for name in _CONVERSATIONS:
-        if row.get(name) is not None:
-            return _messages(_decoded(row[name], name), name)
-    if row.get("prompt") is None or row.get("completion") is None:
-        raise RequestError("the row has no `messages`, `conversations`, or `prompt` and `completion`")
-    prompt, completion = (
-        [{"role": role, "content": row[name]}] if type(row[name]) is str else _messages(row[name], name)
-        for name, role in (("prompt", "user"), ("completion", "assistant"))
-    )
-    return [message | {"weight": 0} for message in prompt] + completion
+class _Cells(dict[str, list[tuple[str, Any]]]):
+    """By purpose, the name and value of each column that is not empty."""
+
+    def __init__(self, row: Json, columns: Columns) -> None:
+        self._row, self._columns = row, columns
+        for name, purpose in columns.purposes(row):
+            value = row[name]
+            is_empty = (
+                not value.strip()
+                if type(value) is str
+                else isnan(value)
+                if type(value) is float
+                else value in (None, [])
+            )
+            if not is_empty:
+                self.setdefault(purpose, []).append((name, value))
+
+    def take(self, purpose: str) -> tuple[str, Any]:
+        if not (found := self.get(purpose)):
+            raise self._missing(purpose)
+        if len(found) > 1 and any(value != found[0][1] for _, value in found):
+            usual = next((pair for pair in _USUAL_PAIRS if pair <= self._row.keys()), {"messages"})
+            if not (found := [cell for cell in found if cell[0] in usual]):
+                names = " and ".join(f"`{name}`" for name, _ in self[purpose])
+                raise RequestError(
+                    f"{names} differ, and each could be the {purpose}; choose with --column {purpose}=NAME"
+                )
+        return found[0]
+
+    def _missing(self, purpose: str) -> RequestError:
+        for name, each in self._columns.purposes(self._row):
+            if each == purpose:
+                return RequestError("is empty", name)
+        wanted = "`messages`, `conversations`, or `prompt` and `completion`" if purpose == "prompt" else f"`{purpose}`"
+        has = ", ".join(map(str, self._row))
+        hint = " Text that is already in a template, or has no turns, cannot be masked." if "text" in self._row else ""
+        return RequestError(f"the row has no {wanted}, only: {has:.300}.{hint} --column reads other names")
+
+    def refuse_unhonoured(self) -> None:
+        for purpose in (WEIGHT, MEDIA):
+            for name, value in self.get(purpose, ()):
+                is_neutral = _VERDICTS.get(str(value).lower()) is (name != "masked") and not name.startswith("train_on")
+                if purpose == MEDIA or not is_neutral:
+                    reason = f"holds {purpose}, which only a trainer can honour; pass --keep {name}, or --ignore {name}"
+                    raise RequestError(reason, name)
 
 
-def _messages(given: Any, name: str) -> list[Json]:
-    if type(given) is not list:
-        raise RequestError("must be a list of messages", name)
-    for at, message in enumerate(given):
-        if (
-            type(message) is not dict
-            or len(message) != 2
-            or message.get("role") not in _ROLES
-            or "content" not in message
-        ):
-            given[at] = _message(message, f"{name}[{at}]")
-    return given
-
-
-def _message(given: Any, path: str) -> Json:
-    message = _decoded(given, path)
-    if type(message) is not dict:
-        raise RequestError("must be an object", path)
-    if message.get("role") is None and "from" in message:
-        message["role"] = message.pop("from")
-        if str(message["role"]).strip().lower() not in _SPEAKERS:
-            reason = f"{message['role']!r:.100} is no known speaker; use `human`, `gpt`, `system` or `tool`"
-            raise RequestError(reason, f"{path}.from")
-    if message.get("content") is None:
-        _find_text(message, path)
-    if type(role := message.get("role")) is str:
-        message["role"] = _SPEAKERS.get(speaker := role.strip().lower(), role)
-        if speaker in _CALLERS and "tool_calls" not in message:
-            calls = _decoded(message.pop("content", None), path)
-            message["tool_calls"] = calls if type(calls) is list else [calls]
-    if type(message.get("tool_calls")) is str:
-        message["tool_calls"] = decode_json(message["tool_calls"] or "null", f"{path}.tool_calls")
-    return message
-
-
-def _find_text(message: Json, path: str) -> None:
-    """Text under a key that is not read would be trained on as an empty turn."""
-    for key in ("value", "text"):
-        if message.get(key) is not None:
-            message["content"] = message.pop(key)
-            return
-    if "content" not in message and _WITHOUT_TEXT.isdisjoint(message):
-        for key, value in message.items():
-            if value and type(value) in (str, list) and key not in _LABELS:
-                raise RequestError(f"has no `content` or `value`; if its text is in {key!r:.100}, rename that", path)
-
-
-def unpad(row: Any) -> Any:
-    """A JSON row without the nulls that it got by passing through Arrow, which gives each object its siblings' keys.
-
-    A null can also be meant: an argument, or a schema's `default`. Those stay unless the row is plainly padded.
-    """
-    if type(row) is not dict:
+def _as_object(row: Any) -> Json:
+    if type(row) is dict:
         return row
-    messages = next((row[name] for name in (*_CONVERSATIONS, "prompt") if type(row.get(name)) is list), ())
-    if any(type(m) is dict and m.get("role") == "user" and m.get("tool_calls", ()) is None for m in messages):
-        return _without_nulls(row, ())
-    return row | {name: _without_nulls(row[name], ("default", "const")) for name in _FIELDS[:3] if name in row}
+    if type(row) is not list:
+        raise row if isinstance(row, ChatError) else RequestError("a row must be a JSON object")
+    if row and type(row[0]) is dict and not row[0].keys().isdisjoint(("messages", "conversations", "prompt")):
+        raise RequestError("it is a list of rows; JSON Lines has one row on each line")
+    return {"messages": row}
 
 
-def _without_nulls(value: Any, kept: tuple[str, ...]) -> Any:
-    if type(value) is dict:
-        return {key: _without_nulls(each, kept) for key, each in value.items() if each is not None or key in kept}
-    return [_without_nulls(each, kept) for each in value] if type(value) is list else value
+def _is_messages(text: str, role: str, cells: _Cells) -> bool:
+    """Whether a text is a list of messages, as CSV stores one. An answer can also just be JSON about a chat."""
+    if not _MESSAGES_AS_TEXT.match(text):
+        return False
+    prompt = cells["prompt"][0][1] if role != "user" and "prompt" in cells and "chosen" not in cells else text
+    return type(prompt) is not str or bool(_MESSAGES_AS_TEXT.match(prompt))
 
 
-def arrow_rows(batch: Any) -> list[Json | RequestError]:
-    """The rows of an Arrow table or record batch, as the JSON that they were made from, or why one cannot be read."""
-    found = {name: column for name, column in zip(batch.schema.names, batch.columns, strict=True) if name in COLUMNS}
-    if not found:
-        return [{}] * len(batch)
-    try:
-        columns = [map(_restorer(column.type), column.to_pylist()) for column in found.values()]
-        return [dict(zip(found, values, strict=True)) for values in zip(*columns, strict=True)]
-    except (ValueError, OverflowError) as error:  # Text that is not UTF-8, or a date out of range.
-        if len(batch) == 1:
-            return [RequestError(f"it cannot be read ({error})")]
-        return [row for at in range(len(batch)) for row in arrow_rows(batch.slice(at, 1))]
+def _field(purpose: str, name: str, value: Any) -> Any:
+    if purpose == "enable_thinking":
+        return _SWITCHES.get(str(value).strip().lower(), value)
+    value = value if purpose == "reasoning_effort" else decoded(value, name)
+    return [decoded(tool, name) for tool in value] if purpose == "tools" and type(value) is list else value
 
 
-def _same(value: Any) -> Any:
-    return value
+def _untrained(message: Json) -> Json:
+    return message | {"weight": 0} if message["role"] == "assistant" else message
 
 
-def _restorer(kind: Any) -> Callable[[Any], Any]:
-    """What undoes Arrow's storage of a value of this type: padded structs, maps as pairs, JSON and text as bytes."""
-    from pyarrow import types
-
-    if getattr(kind, "extension_name", "") == "arrow.json":
-        return _json_or_text
-    if types.is_binary(kind) or types.is_large_binary(kind):
-        return _text_of
-    if types.is_struct(kind):
-        members = {field.name: _restorer(field.type) for field in kind}
-        return lambda value: value and {key: members[key](each) for key, each in value.items() if each is not None}
-    if types.is_map(kind):
-        member = _restorer(kind.item_type)
-        return lambda pairs: None if pairs is None else {key: member(each) for key, each in pairs}
-    if hasattr(kind, "value_field") and (item := _restorer(kind.value_type)) is not _same:  # Any kind of list.
-        return lambda values: values and list(map(item, values))
-    return _same
+def _answer_length(messages: list[Json]) -> int:
+    return sum(takewhile(bool, (message["role"] == "assistant" for message in reversed(messages))))
 
 
-def _text_of(data: bytes | None) -> str | None:
-    """Some writers store text as bytes. What is not UTF-8 is refused only if it reaches the prompt."""
-    return None if data is None else data.decode(errors="surrogateescape")
+def _add_system(history: list[Json], system: Any, notes: list[str]) -> None:
+    own = next((message for message in history if message["role"] in ("system", "developer")), None)
+    if own is None:
+        history.insert(0, {"role": "system", "content": system})
+    elif not own.get("content"):
+        own["content"] = system
+    elif own["content"] != system:
+        notes.append("the system column was not used, as the messages have a system message")
 
 
-def _json_or_text(text: str | None) -> Any:
-    """What is not JSON is left for the row's own checks, which can say where it is."""
-    try:
-        return text and decode_json(text, "")
-    except RequestError:
-        return text
+def _add_reasoning(messages: list[Json], name: str, reasoning: Any, is_pair: bool) -> None:
+    """A column of reasoning belongs to the one answer. Some sets only say `on` or `off` there."""
+    if str(reasoning).strip().lower() in _SWITCHES:
+        return
+    answers = [message for message in messages if message["role"] == "assistant"]
+    held = (str(message.get(key)) for message in answers for key in ("content", *REASONING_KEYS))
+    if type(reasoning) is str and any(reasoning.strip() in text for text in held):
+        return
+    if is_pair or len(answers) != 1 or any(map(answers[0].get, REASONING_KEYS)):
+        raise RequestError(f"it is not clear whose reasoning this is; put it in its message, or --ignore {name}", name)
+    answers[0]["reasoning_content"] = reasoning

@@ -1,0 +1,60 @@
+"""Sorts messages into kinds that a template treats alike, so that what was checked on one holds for the others.
+
+A template does not understand text. It can tell two messages apart by their roles and keys, by whitespace at their
+ends, and by the words that it searches for, such as `/no_think` or `</think>`. Those words are among its own literals.
+"""
+
+from collections.abc import Hashable
+from weakref import WeakKeyDictionary
+
+from chatcodec.base.records import Json
+from chatcodec.formats.records import Format, markers_in
+from chatcodec.learning.profile import Profile
+from chatcodec.learning.samples import chat
+from chatcodec.masks.thoughts import split_reasoning, text_of
+
+_LONGEST_WORD = 40
+_COMMON_TAGS = ("<think>", "</think>")
+_known: WeakKeyDictionary[Profile, Traits] = WeakKeyDictionary()
+
+
+def traits_of(profile: Profile) -> Traits:
+    return _known.get(profile) or _known.setdefault(profile, Traits(profile))
+
+
+class Traits:
+    """What one template reacts to."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._inline, prober = profile.inline, profile.prober
+        self.inner_markers = _inner_markers(profile.format, profile.end_tokens)
+        """The markers that a model writes inside a turn. None of them can end it, or open another."""
+        usual, muted = (prober.text(chat("u"), generate=True, thinking=on) for on in (None, False))
+        self.thinks_unasked = not profile.dialect.switch or usual != muted
+        literals = {literal.strip() for literal in profile.program.survey.literals if len(literal) <= _LONGEST_WORD}
+        words = {text for text in literals if any(map(str.isalpha, text)) and not text.isidentifier()}
+        # Each is filed under a character that is rare in prose, so that most are never searched for.
+        self._words: dict[str, list[str]] = {}
+        for word in sorted({*words, *self.inner_markers}):
+            rare = next((each for each in word if not (each.isalnum() or each in " .,'")), max(word))
+            self._words.setdefault(rare, []).append(word)
+
+    def words_in(self, text: str) -> tuple[str, ...]:
+        return tuple([word for rare, words in self._words.items() if rare in text for word in words if word in text])
+
+    def kind(self, message: Json) -> tuple[tuple[str, ...], Hashable]:
+        """The template's words that a checked message holds, and all else that sets it apart."""
+        text = message.get("content")
+        if len(message) == 2 and type(text) is str and not self.words_in(text):
+            return (), (message["role"], not text, text[:1].isspace(), text[-1:].isspace())
+        reasoning, rest = split_reasoning(message, self._inline) if message["role"] == "assistant" else ("", text)
+        texts = [text_of(text), *(value for key, value in message.items() if key != "content" and type(value) is str)]
+        spaces = [(not each, each[:1].isspace(), each[-1:].isspace()) for each in texts]
+        keys = [key for key, value in message.items() if value]
+        others = message["role"], type(text) is list, not reasoning, not rest, *keys, *spaces
+        return self.words_in("\0".join(texts)), others
+
+
+def _inner_markers(format: Format, end_tokens: tuple[str, ...]) -> frozenset[str]:
+    outer = (format.header, *format.stops, *end_tokens, *format.content.open, *format.content.close)
+    return frozenset({*format.markers, *_COMMON_TAGS}).difference(outer, *map(markers_in, outer))

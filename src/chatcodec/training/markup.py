@@ -1,0 +1,51 @@
+"""Refuses rows whose text has already been through a chat template, as it would be wrapped a second time.
+
+Text that only quotes the markup is fine, and stays text. So a prompt must start or end as a rendered one does, and an
+answer must end with a stop that no sentence leads up to.
+"""
+
+import re
+
+from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Json
+from chatcodec.formats.records import Format, markers_in
+
+_ANY_MODELS = r"<[|｜][^<>\s]+[|｜]>|\[/?INST\]|<(?:start|end)_of_turn>"
+"""Data is often marked up for another model than the one to be trained."""
+_REMEDY = "Give the bare text, or if the markup is meant, pass --allow-markup"
+
+
+class MarkupCheck:
+    """`before` and `after` are what the template writes around a lone user message."""
+
+    def __init__(self, before: str, after: str, format: Format, end_tokens: tuple[str, ...]) -> None:
+        own = sorted({*markers_in(before), *markers_in(after)}, key=len, reverse=True)
+        self._marker = re.compile("|".join([*map(re.escape, own), _ANY_MODELS]))
+        self._stops = tuple(stop for stop in (*format.stops, *end_tokens) if markers_in(stop))
+        self._opening = before.strip()[:200]
+        self._first = tuple(markers_in(before)[:1])
+        self._cue = tuple(filter(None, {after.strip(), format.header.strip()}))
+
+    def check(self, messages: list[Json], is_completion: bool) -> None:
+        for at, message in enumerate(messages):
+            if type(text := message.get("content")) is not str:
+                continue
+            if message["role"] == "assistant":
+                if (text := text.rstrip()).endswith(self._stops) and self._is_stopped(text):
+                    reason = f"already ends with the template's stop, which would be trained on as text. {_REMEDY}"
+                    raise RequestError(reason, "the completion" if is_completion else f"messages[{at}]")
+            elif at < 2 and message["role"] != "tool" and self._is_rendered(text.strip(), is_completion):
+                reason = f"is already in a chat template, and would be wrapped again. {_REMEDY}"
+                raise RequestError(reason, "the prompt" if is_completion else f"messages[{at}]")
+
+    def _is_rendered(self, text: str, is_completion: bool) -> bool:
+        first = self._marker.match(text)
+        # In some templates the stop is also what opens a user's turn.
+        if first and (first[0] not in self._stops or text.startswith(self._first)):
+            return bool(self._marker.search(text, first.end()))
+        return text.endswith(self._cue) and (is_completion or text.startswith(self._opening))
+
+    def _is_stopped(self, text: str) -> bool:
+        said = text.removesuffix(next(filter(text.endswith, self._stops)))
+        is_quoted = said.endswith(" ") and not said.rstrip().endswith((".", "!", "?"))
+        return not is_quoted and not any(stop in said for stop in self._stops)

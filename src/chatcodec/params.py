@@ -26,7 +26,7 @@ from chatcodec.grammar.sampler import GrammarSampler
 from chatcodec.jinja import spans
 from chatcodec.learning import Pipeline, Rendered
 from chatcodec.learning.rendering import toolkit_for
-from chatcodec.masks import extend
+from chatcodec.masks import Encoded, Rollout, extend
 from chatcodec.parsing import Parser, Stream
 from chatcodec.request.fields import Demand
 from chatcodec.request.spelling import new_id
@@ -46,12 +46,12 @@ class ChatParams:
     _constraint: Constraint | None = None
 
     def __init__(
-        self, pipeline: Pipeline, rendered: Rendered, ids: Sequence[int] | None = None, tokenizer: Any = None
+        self, pipeline: Pipeline, rendered: Rendered, rollout: Rollout | None = None, tokenizer: Any = None
     ) -> None:
-        """`ids` fixes the prompt's ids under `tokenizer`, for a turn that continues sampled ones."""
+        """`rollout` fixes the prompt's ids under `tokenizer`, for a turn that continues sampled ones."""
         self._pipeline = pipeline
         self._rendered = rendered
-        self._ids = ids
+        self._rollout = rollout
         self._tokenizer: Tokenizer | None = tokenizer
         self._call_ids: dict[tuple[str, int], str] = {}
         self.prompt = rendered.text
@@ -93,10 +93,10 @@ class ChatParams:
     def tokenize_prompt(self, tokenizer: Any = None, add_bos: bool = False) -> list[int]:
         """The prompt's ids. Only the template's text can be a control token. `add_bos` gives exactly one BOS."""
         resolved, bos = self._resolve(tokenizer), self._pipeline.special_tokens.get("bos_token")
-        if self._ids is None:
+        if self._rollout is None:
             return resolved.encode(self.prompt_parts, add_bos, bos=bos)
-        start = resolved.encode([], add_bos, bos=bos)
-        return list(self._ids) if start == list(self._ids[: len(start)]) else [*start, *self._ids]
+        start, ids = resolved.encode([], add_bos, bos=bos), self._rollout.ids.tolist()
+        return ids if start == ids[: len(start)] else start + ids
 
     @property
     def grammar(self) -> str:
@@ -208,11 +208,18 @@ class ChatParams:
     def extend(self, completion_ids: Sequence[int], new_messages: Sequence[Any], tokenizer: Any = None) -> ChatParams:
         """The next turn. Its ids start with this prompt's and the sampled ones, unchanged."""
         resolved = self._resolve(tokenizer)
-        prompt_ids, parse = self.tokenize_prompt(resolved), partial(self.parse, tokenizer=resolved)
-        rendered, ids = extend(
-            self._pipeline, self._rendered, prompt_ids, parse, completion_ids, new_messages, resolved
-        )
-        return ChatParams(self._pipeline, rendered, ids, resolved)
+        so_far, parse = self._record(resolved), partial(self.parse, tokenizer=resolved)
+        extended = extend(self._pipeline, self._rendered, so_far, parse, completion_ids, new_messages, resolved)
+        return ChatParams(self._pipeline, *extended, resolved)
+
+    def rollout(self, completion_ids: Sequence[int] = (), tokenizer: Any = None, add_bos: bool = False) -> Encoded:
+        """This prompt's ids and then `completion_ids`, with a mask of those and of all that `extend` was given."""
+        resolved = self._resolve(tokenizer)
+        prompt = self.tokenize_prompt(resolved, add_bos)
+        return self._record(resolved).encoded(self._rendered, prompt, completion_ids, resolved)
+
+    def _record(self, tokenizer: Tokenizer) -> Rollout:
+        return self._rollout or Rollout.start(self._rendered, self.tokenize_prompt(tokenizer))
 
     def _repr_html_(self) -> str:
         with suppress(LoadError):
@@ -231,6 +238,8 @@ class ChatParams:
 
     @cached_property
     def _past_calls(self) -> int:
+        if self._rollout:
+            return self._rollout.calls
         return sum(len(message.get("tool_calls") or ()) for message in self._rendered.request.messages)
 
     def _resolve(self, tokenizer: Any) -> Tokenizer:

@@ -1,11 +1,14 @@
 """Masks and rollouts on real templates, against their definition: what a render of each turn adds to its prompt."""
 
+from datetime import datetime
+
 import pytest
 
 import corpus
-from chatcodec.masks import SampleMaker
-from chatcodec.template import pipeline_of
+from chatcodec.masks.window import Window
 from conversations import STEPS, TOOLS, completion, raw_tokenizer, say, tokenizer_for, trained
+
+pytestmark = pytest.mark.filterwarnings("ignore:the template ends a turn")
 
 START = [say("system", "Rules."), say("user", "Ask1")]
 MESSAGES = [*START, *(message for step in STEPS for message in step)][:-1]
@@ -28,12 +31,6 @@ def test_masks(slug):
             assert tokenizer.decode(encoded.input_ids[: encoded.message_indices.index(at)]) == params.prompt
         sample = next(sample for sample in samples if at in dict(trained(sample)))
         assert sample.input_ids[: sample.message_indices.index(at)] == params.tokenize_prompt(tokenizer)
-
-    maker, fields = SampleMaker(pipeline_of(template), tokenizer), {"messages": MESSAGES, "tools": TOOLS}
-    for _ in range(3):  # The third goes by a plan.
-        quick = maker.encoded(maker.quick(fields))
-        assert (quick.labels, quick.input_ids) == (encoded.labels, encoded.input_ids)
-        assert quick.adaptations == encoded.adaptations
 
 
 @pytest.mark.parametrize("slug", corpus.TOOL_SLUGS)
@@ -66,3 +63,23 @@ def test_agreement_with_generation_tags(slug):
     assert all(other for _, on, other in tokens if on)
     extra = encoded.tokenizer.decode(token for token, on, other in tokens if other and not on)
     assert "".join(extra.split()) in ("", "".join(template.apply(messages[:1]).generation_prompt.split()) * 2)
+
+
+@pytest.mark.parametrize("slug", corpus.TOOL_SLUGS)
+def test_a_window_gives_what_the_whole_history_does(slug, monkeypatch):
+    template = corpus.template(slug)
+    tokenizer = tokenizer_for(template)
+    steps = [(completion(template, tokenizer, START, turn), reply) for turn, reply in STEPS] * 4
+
+    def run():
+        params = template.apply(START, now=datetime(2027, 1, 1), tools=TOOLS)
+        for number, (sampled, reply) in enumerate(steps):
+            ids = {"tool_call_id": f"call{number:05}"} if reply["role"] == "tool" else {}
+            params = params.extend(sampled, [reply | ids], tokenizer)
+        return params.rollout(), params.prompt_parts, params.generation_prompt
+
+    record, *rest = run()
+    monkeypatch.setattr(Window, "after", lambda self, kind, agreed: self)
+    expected, *expected_rest = run()
+    assert (record.input_ids, record.labels, rest) == (expected.input_ids, expected.labels, expected_rest)
+    assert [token for token in record.labels if token >= 0] == [token for sampled, _ in steps for token in sampled]

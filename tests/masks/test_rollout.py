@@ -1,11 +1,16 @@
 """`extend` keeps what was sampled, and adds what the template writes after it."""
 
+import pickle
+
 import numpy
 import pytest
 
 import families
 from chatcodec import ChatTemplate, RequestError
-from conversations import STEPS, TOOLS, calling, completion, ids_of, result, say, tokenizer_for
+from chatcodec.learning import Pipeline
+from conversations import STEPS, TOOLS, calling, completion, ids_of, result, say, tokenizer_for, trained
+
+pytestmark = pytest.mark.filterwarnings("ignore:the template ends a turn")
 
 ASK, NEXT = say("user", "Ask1"), say("user", "Ask2")
 TAIL = "\n<|im_start|>user\nAsk2<|im_end|>\n<|im_start|>assistant\n"
@@ -126,3 +131,62 @@ def test_a_stop_that_opens_a_user_turn_cannot_be_followed_by_a_system_message():
     tokenizer = tokenizer_for(template)
     with pytest.raises(RequestError, match="opens another kind of message"):
         template.apply([ASK]).extend(ids_of("A<|user|>", tokenizer), [say("system", "Late"), NEXT], tokenizer)
+
+
+def test_the_record_masks_just_what_was_sampled():
+    params = TEMPLATE.apply([ASK], tools=TOOLS)
+    turns = ["  Odd \n<|im_end|>", "Cut of", "Last<|im_end|>"]
+    assert trained(params.rollout(tokenizer=TOKENIZER)) == []
+    for text in turns[:2]:
+        params = pickle.loads(pickle.dumps(params.extend(ids_of(text, TOKENIZER), [NEXT], TOKENIZER)))
+    record = params.rollout(last := ids_of(turns[2], TOKENIZER))
+    assert record.input_ids == params.tokenize_prompt() + last
+    assert trained(record) == list(zip((1, 3, 5), turns, strict=True))
+    assert trained(params.rollout()) == trained(record)[:2]
+
+
+def test_branches_of_a_rollout_keep_their_own_records():
+    template = ChatTemplate(families.source("tagged_json"), bos_token="<s>")
+    tokenizer = tokenizer_for(template)
+    root = template.apply([ASK]).extend(ids_of("A<|im_end|>", tokenizer), [NEXT], tokenizer)
+    for text in ("B<|im_end|>", "C<|im_end|>"):
+        record = root.extend(ids_of(text, tokenizer), [NEXT]).rollout(add_bos=True)
+        assert trained(record) == [(1, "A<|im_end|>"), (3, text)]
+        assert record.input_ids[0] == tokenizer.controls["<s>"]
+
+
+def test_a_step_renders_only_its_new_turn(monkeypatch):
+    params, sizes = TEMPLATE.apply([say("system", "Rules."), ASK], tools=TOOLS), []
+    sampled = {at: completion(TEMPLATE, TOKENIZER, [ASK], turn) for at, (turn, _) in enumerate(STEPS)}
+    prepare = Pipeline.prepare
+    monkeypatch.setattr(Pipeline, "prepare", lambda *args: sizes.append(len(args[1].messages)) or prepare(*args))
+    for step in range(60):
+        if step == 10:
+            sizes.clear()
+        params = params.extend(sampled[step % 5], [STEPS[step % 5][1]], TOKENIZER)
+    assert sizes == [4] * 50
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "{{ messages[:loop.index] | selectattr('role', 'eq', 'user') | list | length }}",
+        "{{ 'Quiet: ' if messages[:loop.index0] | selectattr('content', 'eq', '/quiet') | list }}",
+        "{{ 'Note: ' if messages[1:loop.index0] | selectattr('role', 'eq', 'system') | list }}",
+    ],
+    ids=["counts rounds", "remembers a word", "remembers a system message"],
+)
+def test_a_template_that_looks_far_back_gets_all_of_the_history(lead):
+    template = ChatTemplate(
+        f"{{% for m in messages %}}<|im_start|>{{{{ m.role }}}}\n{{% if m.role == 'user' %}}{lead}{{% endif %}}"
+        "{{ m.content }}<|im_end|>\n{% endfor %}{{ '<|im_start|>assistant\n' * add_generation_prompt }}"
+    )
+    tokenizer, messages = tokenizer_for(template), [ASK]
+    params = template.apply(messages)
+    for step in range(14):
+        new = {5: [say("user", "/quiet")] * ("quiet" in lead), 6: [say("system", "Late")] * ("system" in lead)}.get(
+            step
+        )
+        messages += [say("assistant", "A"), *(new := [*(new or ()), NEXT])]
+        params = params.extend(ids_of("A<|im_end|>", tokenizer), new, tokenizer)
+        assert params.prompt == template.apply(messages).prompt

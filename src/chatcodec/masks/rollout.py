@@ -1,65 +1,152 @@
 """The next turn of a rollout: the old ids, the sampled ids, and then the template's text for the new messages.
 
 A fresh render could trim, respell or drop what the model wrote. So the longer conversation is rendered with a
-stand-in for the sampled turn, and only what follows that turn is taken from it.
+stand-in for the sampled turn, and only what follows that turn is taken from it (see `bridges`). Most steps render only
+a few of the messages (see `window`).
 """
 
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from itertools import groupby
 from operator import index
-from typing import Any
+from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from chatcodec.base.errors import ParseError, RequestError
-from chatcodec.base.records import Json, PromptPart
-from chatcodec.formats.records import Format
+from chatcodec.base.errors import ChatError, ParseError, RequestError
+from chatcodec.base.records import Json
 from chatcodec.jinja import spans
 from chatcodec.learning import Pipeline, Rendered
-from chatcodec.masks.turns import Turns
+from chatcodec.masks.bridges import STAND_IN, after_turn, bridge_to
+from chatcodec.masks.records import Encoded, Sample
+from chatcodec.masks.traits import traits_of
+from chatcodec.masks.turns import Span
+from chatcodec.masks.window import Window
+from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request, indices_of
 from chatcodec.request.messages import calling, say
 from chatcodec.request.typed import plain
 from chatcodec.tokens import Tokenizer
 
-_STAND_IN = "Zq2"
-_AFRESH = "call `apply` on the whole conversation instead"
+
+class Rollout(Struct, frozen=True):
+    """The record of a rollout: the ids of its latest prompt, and which of them were sampled."""
+
+    ids: array[int]
+    calls: int
+    """How many calls it has had."""
+    trusted: frozenset[int]
+    """The messages whose control tokens count."""
+    trusted_roles: frozenset[str]
+    sampled: tuple[Span, ...] = ()
+    window: Window = Window()
+
+    @classmethod
+    def start(cls, rendered: Rendered, ids: list[int]) -> Rollout:
+        messages = rendered.request.messages
+        trusted = frozenset(at for at in range(len(messages)) if at in rendered.trusted)
+        return cls(array("I", ids), _count_calls(messages), trusted, frozenset(messages[at]["role"] for at in trusted))
+
+    def encoded(self, rendered: Rendered, prompt: list[int], completion_ids: Any, tokenizer: Tokenizer) -> Encoded:
+        """With the ids that were sampled after the latest prompt. `prompt` is its ids, with any BOS that was added."""
+        last, size = _read_ids(completion_ids, tokenizer), len(self.ids)
+        turns = [*self.sampled, Span(size, size + len(last), len(_history(rendered.request)))]
+        lead = len(prompt) - size
+        trained = [Span(start + lead, end + lead, at) for start, end, at in turns]
+        return Sample(prompt + last, trained, [], rendered.notes).encoded(tokenizer)
+
+
+class _Step(NamedTuple):
+    """What a render with a stand-in for the sampled turn tells."""
+
+    fresh: Rendered
+    closing: str
+    """The template's text that ends the turn."""
+    following: str
 
 
 def extend(
     pipeline: Pipeline,
     rendered: Rendered,
-    prompt_ids: list[int],
+    rollout: Rollout,
     parse: Callable[[list[int]], Json],
     completion_ids: Sequence[int],
     new_messages: Sequence[Any],
     tokenizer: Tokenizer,
-) -> tuple[Rendered, list[int]]:
-    """The next turn's prompt and its ids. `parse` reads the message in what was sampled after `rendered`."""
+) -> tuple[Rendered, Rollout]:
+    """The next turn's prompt and record. `parse` reads the message in what was sampled after `rendered`."""
     old, sampled, added = rendered.request, _read_ids(completion_ids, tokenizer), _read_messages(new_messages)
     if not (old.add_generation_prompt or old.continued):
         raise RequestError("is false, so this prompt opens no turn to extend", "add_generation_prompt")
     turn = _sampled_message(parse, sampled, old.messages[-1] if old.continued else {})
+    calls, history, traits = turn.get("tool_calls") or [], _history(old), traits_of(rendered.profile)
+    kind = _kind(turn, added, _link(calls, added))
+    window = rollout.window.over(history, traits)
+    render = partial(_step, pipeline, rendered, history, turn, added)
+    if window.is_usable and kind in window.proven:
+        step = render(window.kept)
+    else:
+        step = render(range(len(history)))
+        if window.is_usable and kind is not None:
+            try:
+                window = window.after(kind, render(window.kept)[1:] == step[1:])
+            except ChatError:
+                window = window.after(kind, False)
+    fresh, at = step.fresh, len(history)
+    trusted = rollout.trusted | {at + place for place in indices_of([turn, *added], rollout.trusted_roles)}
+    bridge = bridge_to(fresh, sampled, tokenizer, step.closing, step.following, added[0]["role"])
+    ids = rollout.ids + array("I", sampled)
+    spans_so_far = (*rollout.sampled, Span(len(rollout.ids), len(ids), at))
+    ids.extend(tokenizer.encode(spans.prompt_parts([bridge], trusted), after=ids[-1] if ids else None))
+    pieces = [*_as_pieces(sampled, tokenizer), bridge]
+    if fresh.request.demand != old.demand:
+        fresh.notes.add("tool_choice went back to auto, as it forces one turn only")
+    request = replace(fresh.request, messages=[*history, turn, *added])
+    text, count = rendered.text + "".join(pieces), rollout.calls + _count_calls([turn, *added])
+    return (
+        replace(fresh, request=request, trusted=trusted, pieces=rendered.pieces + pieces, text=text),
+        replace(rollout, ids=ids, calls=count, trusted=trusted, sampled=spans_so_far, window=window),
+    )
+
+
+def _count_calls(messages: list[Json]) -> int:
+    return sum(len(message.get("tool_calls") or ()) for message in messages)
+
+
+def _history(request: Request) -> list[Json]:
+    return request.messages[:-1] if request.continued else request.messages
+
+
+def _kind(turn: Json, added: list[Json], are_ids_ours: bool) -> Hashable:
+    """What sets a step apart for a template, or None if it reaches back past its own turn."""
     calls = turn.get("tool_calls") or []
-    _link(calls, added)
-    history = old.messages[:-1] if old.continued else old.messages
-    request = _next_request(rendered, [*history, calling(*calls) if calls else say("assistant", _STAND_IN), *added])
-    at = len(history)
-    trusted_roles = {message["role"] for n, message in enumerate(old.messages) if n in rendered.trusted}
-    trusted = indices_of(request.messages, trusted_roles)
+    ids, roles = [None, *(each["id"] for each in calls)], [str(message.get("role")) for message in added]
+    if any(message.get("tool_call_id") not in ids for message in added) or ("tool" in roles and not calls):
+        return None
+    if not {"user", "tool"}.issuperset(roles):
+        return None
+    return min(len(calls), 2), are_ids_ours, *(role for role, _ in groupby(roles))
+
+
+def _step(
+    pipeline: Pipeline, rendered: Rendered, history: list[Json], turn: Json, added: list[Json], kept: Sequence[int]
+) -> _Step:
+    """Render the `kept` messages of the history, and what is new. The result counts messages as the rollout does."""
+    calls, at = turn.get("tool_calls"), len(kept)
+    stand_in = calling(*calls) if calls else say("assistant", STAND_IN)
+    request = _next_request(rendered, [*map(history.__getitem__, kept), stand_in, *added])
     try:
-        fresh = pipeline.prepare(request, rendered.now, trusted, range(len(request.messages)))
+        fresh = pipeline.prepare(request, rendered.now, (), range(len(request.messages)))
     except RequestError as error:
         raise RequestError(error.reason, _as_new(error.path, at + 1, len(added))) from None
-
-    bridge = _bridge(fresh, sampled, tokenizer, *_after_turn(fresh, at, turn), added[0]["role"])
-    ids = [*prompt_ids, *sampled]
-    ids += tokenizer.encode(spans.prompt_parts([bridge], trusted), after=ids[-1] if ids else None)
-    pieces = [*rendered.pieces, *_as_pieces(sampled, tokenizer), bridge]
-    if request.demand != old.demand:
-        fresh.notes.add("tool_choice went back to auto, as it forces one turn only")
-    request = replace(request, messages=[*history, turn, *added])
-    return replace(fresh, request=request, pieces=pieces, text="".join(pieces)), ids
+    closing, following = after_turn(fresh, at, turn)
+    places = [*kept, *range(len(history), len(history) + 1 + len(added))]
+    fresh.notes = Notes({change: [places[each] for each in found] for change, found in fresh.notes.items()})
+    leaves = spans.flatten([following])
+    leaves = [spans.tag(leaf, places[leaf.message]) if type(leaf) is spans.Tagged else leaf for leaf in leaves]
+    return _Step(fresh, closing, spans.join(leaves))
 
 
 def _read_ids(given: Any, tokenizer: Tokenizer) -> list[int]:
@@ -102,8 +189,8 @@ def _sampled_message(parse: Callable[[list[int]], Json], ids: list[int], prefill
     return message
 
 
-def _link(calls: list[Json], added: list[Json]) -> None:
-    """A result may have an id of the caller's own making. It answers the next open call to its tool."""
+def _link(calls: list[Json], added: list[Json]) -> bool:
+    """A result with an id of the caller's own making answers the next open call to its tool. True if none has one."""
     ids = {each["id"] for each in calls}
     results = [
         message for message in added if message.get("role") == "tool" and type(message.get("tool_call_id")) is str
@@ -116,6 +203,7 @@ def _link(calls: list[Json], added: list[Json]) -> None:
             waiting.remove(call)
             call["id"] = message["tool_call_id"]
             ids.add(call["id"])
+    return len(ids) == len(calls)
 
 
 def _next_request(rendered: Rendered, messages: list[Json]) -> Request:
@@ -127,82 +215,6 @@ def _next_request(rendered: Rendered, messages: list[Json]) -> Request:
         variables = {name: value for name, value in variables.items() if name != "tool_choice"}
     tools = rendered.toolkit.given if rendered.toolkit else None
     return Request(messages, tools, old.documents, True, False, variables, demand)
-
-
-def _after_turn(fresh: Rendered, at: int, turn: Json) -> tuple[str, str]:
-    """The template's text that ends the turn at `at`, and all that comes after it."""
-    turns = Turns(spans.flatten(fresh.pieces), fresh.request.messages, edges := fresh.edges())
-    written = [span for span in turns.written if span.message == at]
-    if not written:
-        raise RequestError(f"this template does not show where the sampled turn ends; {_AFRESH}")
-    start, end, _ = written[-1]
-    for span in turns.context:
-        if span.message > at and span.start < end:
-            where = "between the sampled calls" if span.start > written[0].start else "before the sampled turn"
-            raise RequestError(f"this template puts it {where}; {_AFRESH}", f"new_messages[{span.message - at - 1}]")
-    own = turns.skeleton
-    stop = edges.ending.search(own, start, end)
-    if not turn.get("tool_calls") and (turn.get("content") or not stop):
-        closing = own[fresh.text.rfind(_STAND_IN, start, end) + len(_STAND_IN) : end]
-    else:
-        closing = own[start + len(own[start : stop.start()].rstrip()) : end] if stop else ""
-    return closing, spans.cut(spans.join(fresh.pieces), [(end, len(own))])[0]
-
-
-def _bridge(fresh: Rendered, ids: list[int], tokenizer: Tokenizer, closing: str, following: str, next_role: str) -> str:
-    """What must come after the sampled ids: any part of `closing` that they lack, and then `following`."""
-    format, edges = fresh.profile.format, fresh.edges()
-    text, stops = tokenizer.decode(ids), (*format.stops, *fresh.profile.end_tokens)
-    found = _first_stop(stops, format, ids, text, tokenizer)
-    if found is None:
-        fresh.notes.add("the sampled turn had no stop, and was closed")
-        return spans.join([spans.TemplateText(_unwritten(closing, ids, text, tokenizer)), following])
-    stop, rest = found
-    if stop.strip() in closing:
-        closing = closing.partition(stop.strip())[2]
-    elif stop.strip() in edges.leading_stops and (edges.ending.search(closing) or next_role in ("system", "developer")):
-        raise RequestError(
-            f"ends with {stop.strip()}, which opens another kind of message; {_AFRESH}", "completion_ids"
-        )
-    elif closing.strip() not in edges.leading_stops:
-        closing = ""  # The model's own stop does as well as the template's.
-    bridge = spans.join([spans.TemplateText(closing), following])
-    if bridge.startswith(rest):
-        return spans.cut(bridge, [(len(rest), len(bridge))])[0]
-    if rest.strip() in ("", *stops):
-        return bridge
-    raise RequestError(f"goes on after {stop.strip()}, which ends the turn; cut it there", "completion_ids")
-
-
-def _unwritten(closing: str, ids: list[int], text: str, tokenizer: Tokenizer) -> str:
-    """`closing` without the start that the sampled text ends with. A control token counts only as that token."""
-    tokens = tokenizer.encode([PromptPart(closing, False)], continues=True)
-    missing = set(tokenizer.controls.values()).difference(ids)
-    for count in range(len(tokens), 0, -1):
-        if text.endswith(written := tokenizer.decode(tokens[:count])) and missing.isdisjoint(tokens[:count]):
-            return closing.removeprefix(written)
-    return closing
-
-
-def _first_stop(
-    stops: Sequence[str], format: Format, ids: list[int], text: str, tokenizer: Tokenizer
-) -> tuple[str, str] | None:
-    """The stop that ends the turn, and the text after it. A stop that has a token counts only as that token."""
-    found = []
-    for stop in stops:
-        token = tokenizer.controls.get(stop)
-        if stop not in format.stops or format.can_hold(stop):
-            at = len(text) - len(stop) if text.endswith(stop) else -1
-        elif token is None:
-            at = text.find(stop)
-        else:
-            at = len(tokenizer.decode(ids[: ids.index(token)])) if token in ids else -1
-        if at >= 0:
-            found.append((at, stop))
-    if found:
-        at, stop = min(found)
-        return stop, text[at + len(stop) :]
-    return (tokenizer.decode(ids[-1:]), "") if ids and ids[-1] in tokenizer.end_ids else None
 
 
 def _as_pieces(ids: list[int], tokenizer: Tokenizer) -> list[str]:

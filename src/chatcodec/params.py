@@ -151,6 +151,16 @@ class ChatParams:
         return self._rendered.request.demand
 
     @property
+    def tokenizer(self) -> Tokenizer:
+        """The one last used here, or the model's own."""
+        return self._resolve(None)
+
+    @property
+    def sampling(self) -> dict[str, float]:
+        """The model's own sampling defaults, from its `generation_config.json` or GGUF file."""
+        return dict(self._pipeline.sampling)
+
+    @property
     def format(self) -> Format:
         return self._rendered.profile.format
 
@@ -220,6 +230,14 @@ class ChatParams:
 
     def _record(self, tokenizer: Tokenizer) -> Rollout:
         return self._rollout or Rollout.start(self._rendered, self.tokenize_prompt(tokenizer))
+
+    def after_reasoning(self) -> ChatParams:
+        """The same turn, with the grammar and parser for what follows its reasoning, once the caller has closed it."""
+        rest = ChatParams.__new__(ChatParams)
+        vars(rest).update(vars(self), _opening=Opening(reasoned=True))
+        if self._constraint:
+            rest._constraint = self._rendered.constraint(rest._opening)
+        return rest
 
     def _repr_html_(self) -> str:
         with suppress(LoadError):

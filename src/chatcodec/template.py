@@ -22,7 +22,7 @@ from chatcodec.base.records import Json
 from chatcodec.formats.records import Format
 from chatcodec.jinja import ToolListCache
 from chatcodec.learning import Capabilities, Pipeline, find_capabilities
-from chatcodec.loading import ModelSource, read_model, read_object, read_text
+from chatcodec.loading import ModelSource, read_model, read_object, read_text, sampling_defaults
 from chatcodec.masks import Encoded, encode, encode_turns
 from chatcodec.params import ChatParams
 from chatcodec.request import exact
@@ -39,7 +39,8 @@ class ChatTemplate:
 
     `source` is Jinja text, or several by name. Unless `name` picks one, `tool_use` serves requests with tools and
     `default` the rest. `format` is a Format, or the path of a Format file, to use in place of the learned one.
-    `end_tokens` are the tokens besides `eos_token` that end a generation.
+    `end_tokens` are the tokens besides `eos_token` that end a generation. `sampling` has the defaults that
+    the server gives an engine, such as `temperature`.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class ChatTemplate:
         limits: Limits = DEFAULT_LIMITS,
         tokenizer: Any = None,
         end_tokens: Sequence[str] = (),
+        sampling: Mapping[str, float] | None = None,
         **special_tokens: Any,
     ) -> None:
         self.sources = dict(source) if isinstance(source, Mapping) else {"default": source}
@@ -62,14 +64,17 @@ class ChatTemplate:
             raise LoadError("limits= must be a Limits")
         if isinstance(end_tokens, str) or not isinstance(end_tokens, Collection):
             raise LoadError("end_tokens= must be a list of tokens")
+        self.sampling = sampling_defaults(sampling) if isinstance(sampling, Mapping) else {}
+        if sampling is not None and self.sampling != sampling:
+            raise LoadError("sampling= takes temperature, top_p, top_k, min_p and the three penalties, each in range")
         self.name = name
         self.limits = limits
         self.special_tokens = {key: _token(key, token) for key, token in special_tokens.items() if token is not None}
         ends = self.special_tokens.get("eos_token"), *(_token("end_tokens", token) for token in end_tokens if token)
         self.end_tokens = tuple(dict.fromkeys(filter(None, ends)))
         # The pipeline has copies, so that no change to an attribute can reach what is learned.
-        settings = name, _read_format(format), limits, dict(self.special_tokens), self.end_tokens, tokenizer
-        self._pipeline = Pipeline(dict(self.sources), *settings)
+        settings = name, _read_format(format), limits, dict(self.special_tokens), self.end_tokens
+        self._pipeline = Pipeline(dict(self.sources), *settings, dict(self.sampling), tokenizer)
         if self._pipeline.has_default:
             self._pipeline.program(with_tools=False)  # Bad syntax is reported at once.
 
@@ -109,7 +114,7 @@ class ChatTemplate:
                 "line; a base model's instruction-tuned sibling usually has one"
             )
         chosen = found.templates if template is None else template
-        settings = {**found.special_tokens, "end_tokens": found.end_tokens, **settings}
+        settings = {**found.special_tokens, "end_tokens": found.end_tokens, "sampling": found.sampling, **settings}
         loaded = cls(chosen, **settings)
         if not all(map(str.strip, loaded.sources.values())):
             raise LoadError(f"the chat template for {what} is empty")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from chatcodec import PromptPart
-from chatcodec.engines.engine import Facts
+from chatcodec.engines import Facts
 from chatcodec.server import Embedded
 from serving import HELLO, PATH, ask, client_of, small_template
 
@@ -72,9 +72,9 @@ def test_requests_queue_to_a_bound(client, model):
 
 
 def leave(client, messages=HELLO):
-    """Hang up after the first keep-alive comment."""
+    """Hang up after the first event, which comes while the request waits."""
     with client.stream("POST", PATH, json={"messages": messages, "stream": True}) as response:
-        assert next(response.iter_lines()) == ": keep-alive"
+        assert next(response.iter_lines()).startswith("data: ")
 
 
 def has_left(client):

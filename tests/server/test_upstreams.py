@@ -12,7 +12,7 @@ from chatcodec import ChatTemplate
 from chatcodec.server import Upstream
 from chatcodec.tokens.loading import from_backend
 from serving import HELLO, PATH, WEATHER, ask, client_of, gateway, small_template
-from upstreams import DIE, FAIL, Mock, running
+from upstreams import CACHED, DIE, FAIL, Mock, running
 
 END = "<|im_end|>"
 SAMPLING = {"temperature": 0.5, "top_p": 0.9, "top_k": 7, "min_p": 0.1, "presence_penalty": 1, "frequency_penalty": -1}
@@ -61,6 +61,88 @@ def test_sglang_with_incremental_output():
         assert ask(client)["content"] == "a a a 東京"
 
 
+def test_the_models_sampling_defaults_reach_every_engine(mock, kind, tmp_path):
+    (tmp_path / "chat_template.jinja").write_text(small_template().sources["default"])
+    (tmp_path / "generation_config.json").write_text('{"temperature": 0.6, "top_p": 0.9, "top_k": null, "min_p": "x"}')
+    template = ChatTemplate.load(tmp_path, tokenizer=mock.tokenizer, eos_token=END)
+    with client_of(Upstream(mock.url, kind, mock.tokenizer), template) as client:
+        ask(client, top_p=0.5)
+    sent = mock.bodies[0].get("sampling_params", mock.bodies[0])
+    off = 0 if kind == "llama.cpp" else -1
+    assert [sent[name] for name in ("temperature", "top_p", "top_k", "min_p")] == [0.6, 0.5, off, 0]
+
+
+def test_an_engines_own_sampling_fields(clients, mock):
+    ask(clients["llama.cpp"], dry_multiplier=0.8, repeat_last_n=-1)
+    ask(clients["vllm"], min_tokens=50, max_tokens=20, cache_salt="team")
+    ask(clients["sglang"], min_tokens=5)
+    llama, vllm, sglang = mock.bodies
+    assert (llama["dry_multiplier"], llama["repeat_last_n"]) == (0.8, mock.context)
+    assert (vllm["min_tokens"], vllm["cache_salt"], sglang["sampling_params"]["min_new_tokens"]) == (20, "team", 5)
+    for client, value in [(clients["vllm"], 0.8), (clients["llama.cpp"], "high")]:
+        error = ask(client, dry_multiplier=value)
+        assert (error["status"], error["param"]) == (400, "dry_multiplier")
+
+
+def test_vllm_gets_a_structural_tag_where_a_marker_is_a_special_token(mock):
+    source = small_template().sources["default"].replace("</tool_call>", "</s>")
+    template = ChatTemplate(source, tokenizer=mock.tokenizer, eos_token=END)
+    with client_of(Upstream(mock.url, "vllm", mock.tokenizer), template) as client:
+        ask(client, tools=[WEATHER])
+        ask(client, response_format={"type": "json_object"})
+    tagged, plain = (body["structured_outputs"] for body in mock.bodies)
+    grammar = template.apply(messages=HELLO, tools=[WEATHER]).eager_grammar
+    assert json.loads(tagged["structural_tag"])["format"] == {"type": "grammar", "grammar": grammar}
+    assert list(plain) == ["grammar"]
+
+
+@pytest.mark.parametrize("context", [None, 4096])
+@pytest.mark.parametrize(("limit", "total"), [(None, None), (3000, None), (500, 500), (5, 5)])
+def test_sglang_with_a_cache_smaller_than_its_context(context, limit, total):
+    with (
+        running(Mock(small_template().tokenizer, cache=600)) as mock,
+        gateway(mock.url, "sglang", {"context": context}) as client,
+    ):
+        mock.script = [mock.ids("a") * 700]
+        reply = ask(client, max_tokens=limit)
+    assert reply["finish_reason"] == "length"
+    assert reply["usage"]["completion_tokens"] == (total or 599 - reply["usage"]["prompt_tokens"])
+
+
+@pytest.mark.parametrize(("models", "named"), [(["a/b c"], None), (["a", "b"], "b")])
+def test_llama_server_as_a_router(models, named):
+    with running(Mock(small_template().tokenizer, models=models)) as mock:
+        with gateway(mock.url, "llama.cpp", {"model": named}) as client:
+            assert ask(client)["content"] == "Hello."
+        assert mock.bodies[0]["model"] == models[-1]
+        mock.models = ["a", "b"]
+        with gateway(mock.url, "llama.cpp") as client:
+            assert "--upstream-model" in ask(client)["message"]
+
+
+def test_the_cached_tokens_that_follow_the_end_token(each_client, stream):
+    assert ask(each_client, stream)["usage"]["prompt_tokens_details"] == {"cached_tokens": CACHED}
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_logprobs(each_client, count):
+    request = {"messages": HELLO, "logprobs": True, "top_logprobs": count}
+    entries = each_client.post(PATH, json=request).json()["choices"][0]["logprobs"]["content"]
+    assert "".join(entry["token"] for entry in entries) == "Hello."
+    for entry in entries:
+        assert entry["logprob"] == -0.5
+        assert [(top["token"], top["logprob"]) for top in entry["top_logprobs"]] == [
+            (entry["token"], -0.5),
+            (small_template().tokenizer.decode([1]), -1.5),
+        ][:count]
+
+
+def test_logprobs_spell_a_character_that_spans_tokens(each_client, mock):
+    mock.script = ["a 🙂 b" + END]
+    choice = each_client.post(PATH, json={"messages": HELLO, "logprobs": True}).json()["choices"][0]
+    assert b"".join(bytes(entry["bytes"]) for entry in choice["logprobs"]["content"]).decode() == "a 🙂 b"
+
+
 def test_another_models_vocabulary(mock, client):
     other = from_backend(vocabularies.build("prepend"), "<s>", END, [])
     with running(Mock(other)) as wrong, gateway(wrong.url, "llama.cpp") as misled:
@@ -101,6 +183,9 @@ def test_an_engine_that_is_silent(mock, stream):
 def test_an_engines_refusals(client, mock, stream):
     mock.refusal = 400, {"error": {"message": "request (9 tokens) exceeds the available context size (8 tokens)"}}
     assert ask(client, stream)["code"] == "context_length_exceeded"
+    mock.refusal = 400, {"error": {"message": "Failed to load image"}}
+    error = ask(client, stream)
+    assert (error["status"], error["code"]) == (400, "upstream_refused")
     mock.refusal = 500, {"message": "no memory"}
     error = ask(client, stream)
     assert (error["status"], error["message"]) == (502, "the upstream failed: status 500: no memory")

@@ -1,72 +1,37 @@
-"""What the server needs of an engine, whether that runs in this process or behind a URL."""
+"""`Engine`: what the server needs of whatever generates tokens, in this process or behind a URL."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
-from typing import Annotated, Any, Protocol
 
-from msgspec import Meta, Struct
-
-from chatcodec.params import ChatParams
-from chatcodec.tokens.tokenizer import JsonIds
-
-type _Penalty = Annotated[float, Meta(ge=-2, le=2)]
-type _TokenId = Annotated[int, Meta(ge=0)]
+from chatcodec.engines.budget import within_budget
+from chatcodec.engines.job import Facts, Job, Output
+from chatcodec.engines.sampling import Sampling
 
 
-class Sampling(Struct, frozen=True, omit_defaults=True):
-    """A request's sampling fields. One that is None is left to the engine."""
+class Engine(ABC):
+    """A subclass gives `facts` and `generate`. It raises an `ApiError` for a fault that the client may see."""
 
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
-    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
-    min_p: Annotated[float, Meta(ge=0, le=1)] | None = None
-    frequency_penalty: _Penalty | None = None
-    presence_penalty: _Penalty | None = None
-    repetition_penalty: Annotated[float, Meta(gt=0, le=2)] | None = None
-    logit_bias: dict[_TokenId, Annotated[float, Meta(ge=-100, le=100)]] | None = None
-    seed: int | None = None
+    sampling: type[Sampling] = Sampling
+    """The sampling fields that this engine takes."""
 
-
-class Facts(Struct, frozen=True):
-    """What an engine says about the model that it runs."""
-
-    context: int
-    """The most tokens that a prompt and its output may have together."""
-    add_bos: bool = False
-    """The engine would start a text with a BOS, even where the template writes none."""
-    model: str = ""
-
-
-class Job(Struct, frozen=True):
-    params: ChatParams
-    facts: Facts
-    prompt: JsonIds
-    max_tokens: int
-    end_ids: frozenset[int]
-    """Tokens that surely end the turn. The parser knows the other ways, and has the generation stopped."""
-    sampling: dict[str, Any]
-    """The fields of `Sampling` that are set."""
-
-
-class Output(Struct, frozen=True):
-    """A piece of a generation."""
-
-    chunk: list[int] | str
-    total: int
-    """The tokens generated so far."""
-    is_cut: bool = False
-    """The generation has run out of tokens."""
-
-
-class Engine[Work](Protocol):
-    """Its faults are ApiErrors."""
-
+    @abstractmethod
     async def facts(self, refresh: bool = False) -> Facts:
         """With `refresh` the engine is asked again, which shows that it is up."""
 
-    def prepare(self, job: Job) -> Work:
-        """What can be slow about starting a job. This is called off the event loop."""
+    @abstractmethod
+    def generate(self, job: Job) -> AsyncGenerator[Output]:
+        """The job's tokens, up to and with an end token. Closing the generator stops the generation.
 
-    def generate(self, work: Work) -> AsyncGenerator[Output]:
-        """Closing the generator, or cancelling the task that waits for it, stops the generation."""
+        This may be called off the event loop, so slow preparation belongs before the generator is returned. Nothing
+        that needs closing may start until it is iterated.
+        """
 
-    async def close(self) -> None: ...
+    def run(self, job: Job) -> AsyncGenerator[Output]:
+        """`generate`, held to the job's thinking budget."""
+        budget = job.thinking_budget
+        if budget is None or budget >= job.max_tokens or not job.params.supports_thinking:
+            return self.generate(job)
+        return within_budget(self.generate, job, budget, self.generate(job))
+
+    async def close(self) -> None:  # noqa: B027
+        """Called once, when the server shuts down."""

@@ -8,34 +8,33 @@ import asyncio
 import re
 from base64 import b64encode
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import msgspec
 
-from chatcodec.base.errors import LoadError
+from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.base.records import Json
-from chatcodec.engines import llama_server, sglang, vllm
-from chatcodec.engines.engine import Facts, Job, Output
-from chatcodec.engines.errors import ApiError, past_context
-from chatcodec.engines.http_api import HttpApi, UpstreamFault, message_of
+from chatcodec.engines.apis import APIS
+from chatcodec.engines.engine import Engine
+from chatcodec.engines.errors import ApiError, refusal
+from chatcodec.engines.http_api import HttpApi, UpstreamFault
+from chatcodec.engines.job import Facts, Job, Output
 from chatcodec.tokens import Tokenizer
 
-APIS: dict[str, type[HttpApi]] = {"llama.cpp": llama_server.LlamaServer, "vllm": vllm.Vllm, "sglang": sglang.Sglang}
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 2
 """Engines drop an idle connection after five seconds, and a request must not meet one that is closing."""
 _CLOSING_SECONDS = 0.1
 """How long to wait for the end of a finished stream, which lets its connection be used again."""
-_EVENT_BYTES = 64 << 20
 _ERROR_BYTES = 64 << 10
-_PAST_CONTEXT = re.compile(r"context (size|length)|maximum (model|allowed) length", re.IGNORECASE)
+_BAD_REQUEST = (400, 413, 422)
 
 
-class Upstream:
-    """`kind` is a key of `APIS`. `timeout` is the longest silence, in seconds, before a request is given up."""
+class Upstream(Engine):
+    """`kind` is "llama.cpp", "vllm" or "sglang". `timeout` is the longest silence, in seconds, before a 504."""
 
     def __init__(
         self,
@@ -52,6 +51,7 @@ class Upstream:
             raise LoadError(f"--upstream needs --engine, with one of {', '.join(APIS)}")
         self._root, self._headers, self._secrets = _address(url, key)
         self._api = APIS[kind]
+        self.sampling = self._api.sampling
         self._tokenizer = tokenizer
         self._given = (context, model)
         self._timeout = timeout
@@ -65,45 +65,66 @@ class Upstream:
                     self._facts = await self._api.discover(self._ask, self._tokenizer, *self._given)
         return self._facts
 
-    def prepare(self, job: Job) -> bytes:
-        return msgspec.json.encode(self._api(self._tokenizer).body(job))
-
-    async def generate(self, work: bytes) -> AsyncGenerator[Output]:
-        api = self._api(self._tokenizer)
-        with self._translated():
-            async with self._open(api.path, work) as response, aclosing(_events(response)) as events:
-                async for data in events:
-                    output = api.read(data)
-                    if api.is_finished:
-                        break
-                    yield output
-                else:
-                    raise UpstreamFault("its stream ended before the generation did")
-                if api.reuses_connections and not response.content.is_eof():
-                    with suppress(TimeoutError, aiohttp.ClientError):
-                        await asyncio.wait_for(response.content.wait_eof(), _CLOSING_SECONDS)
-        yield output
+    def generate(self, job: Job) -> AsyncGenerator[Output]:
+        api = self._api(job, self._tokenizer)
+        path, body = api.request()
+        return self._stream(api, path, msgspec.json.encode(body))
 
     async def close(self) -> None:
         if self._session:
             await self._session.close()
 
+    async def _stream(self, api: HttpApi, path: str, body: bytes) -> AsyncGenerator[Output]:
+        """The loop in here runs for every token of every stream, so it has no timer or generator of its own."""
+        ends = api.job.end_ids | self._tokenizer.end_ids
+        held: Output | None = None
+        with self._translated(api.job):
+            if api.job.images:
+                await api.check_images(self._ask)
+            async with self._open(path, body) as response:
+                content = response.content
+                with _Watchdog(content, self._timeout) as watchdog:
+                    while not api.is_finished and (piece := await content.readany()):
+                        watchdog.has_heard = True
+                        if (output := api.feed(piece)) is None:
+                            continue
+                        if held:
+                            held.absorb(output)
+                            output, held = held, None
+                        # A reader stops at an end token, so that token waits for the counts in the next event.
+                        if api.has_ended or (output.chunk and output.chunk[-1] in ends):
+                            held = output
+                        else:
+                            watchdog.is_waiting = False
+                            yield output
+                            watchdog.is_waiting = True
+                if not (api.has_ended and held):
+                    raise UpstreamFault("its stream ended before the generation did")
+                if api.reuses_connections and not content.is_eof():
+                    with suppress(TimeoutError, aiohttp.ClientError):
+                        await asyncio.wait_for(content.wait_eof(), _CLOSING_SECONDS)
+        yield held
+
     async def _ask(self, path: str, body: Json | None) -> Any:
-        async with self._open(path, None if body is None else msgspec.json.encode(body)) as response:
+        encoded = None if body is None else msgspec.json.encode(body)
+        async with asyncio.timeout(self._timeout), self._open(path, encoded) as response:
             return msgspec.json.decode(await response.read())
 
     @asynccontextmanager
     async def _open(self, path: str, body: bytes | None) -> AsyncIterator[aiohttp.ClientResponse]:
         session = self._session = self._session or self._connect()
         method = "GET" if body is None else "POST"
-        async with session.request(method, self._root + path, data=body, allow_redirects=False) as response:
-            if response.status in (401, 403):
+        async with asyncio.timeout(self._timeout):
+            response = await session.request(method, self._root + path, data=body, allow_redirects=False)
+        async with response:
+            if response.status == 401:
                 raise UpstreamFault("it refuses the server's credentials; see --upstream-key")
             if response.status != 200:
-                text = (await response.content.read(_ERROR_BYTES)).decode(errors="replace")
+                error = await asyncio.wait_for(response.content.read(_ERROR_BYTES), _CONNECT_SECONDS)
+                text = error.decode(errors="replace")
                 with suppress(msgspec.DecodeError, RecursionError):
-                    text = message_of(msgspec.json.decode(text))
-                raise UpstreamFault(f"status {response.status}: {text}")
+                    text = str(UpstreamFault(msgspec.json.decode(text)))
+                raise UpstreamFault(f"status {response.status}: {text}", response.status)
             yield response
 
     def _connect(self) -> aiohttp.ClientSession:
@@ -111,28 +132,28 @@ class Upstream:
         reuse: Json = {"keepalive_timeout": _IDLE_SECONDS} if self._api.reuses_connections else {"force_close": True}
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, **reuse),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=self._timeout),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             headers=self._headers,
             cookie_jar=aiohttp.DummyCookieJar(),
             trust_env=False,
         )
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translated(self, job: Job | None = None) -> Iterator[None]:
         """After any fault the facts are asked for again, since the engine may have come back with other settings."""
         try:
             yield
-        except (UpstreamFault, aiohttp.ClientError, OSError, LookupError, TypeError, ValueError) as fault:
+        except (UpstreamFault, RequestError, aiohttp.ClientError, OSError, LookupError, TypeError, ValueError) as fault:
             self._facts = None
-            raise self._error(fault) from None
+            raise self._error(fault, job) from None
 
-    def _error(self, fault: Exception) -> ApiError:
+    def _error(self, fault: Exception, job: Job | None) -> ApiError:
         if isinstance(fault, TimeoutError):
             return ApiError(504, "the upstream did not answer in time", code="upstream_timeout")
         if isinstance(fault, UpstreamFault):
             reason = self._secrets.sub("***", str(fault))[:500]
-            if _PAST_CONTEXT.search(reason):
-                return past_context(f"the prompt is past the upstream's context: {reason}")
+            if job and fault.status in _BAD_REQUEST:
+                return refusal(job.facts.context, reason)
         elif isinstance(fault, aiohttp.ClientConnectorError):
             reason = "it cannot be reached"
         elif isinstance(fault, (aiohttp.ClientError, OSError)):
@@ -140,6 +161,33 @@ class Upstream:
         else:
             reason = "its answer is not in the form expected; check --engine"
         return ApiError(502, f"the upstream failed: {reason}", code="upstream_error")
+
+
+class _Watchdog:
+    """Fails a stream's read after a silence. aiohttp's own read timeout would set a new timer for every token."""
+
+    _LOOKS = 10
+    """How often it looks in each timeout, so it is late by at most a tenth."""
+
+    def __init__(self, content: aiohttp.StreamReader, seconds: float) -> None:
+        self.has_heard = self.is_waiting = True
+        self._content = content
+        self._interval = seconds / self._LOOKS
+        self._silences = 0
+
+    def __enter__(self) -> _Watchdog:
+        self._look()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+
+    def _look(self) -> None:
+        self._silences = self._silences + 1 if self.is_waiting and not self.has_heard else 0
+        self.has_heard = False
+        self._timer: asyncio.TimerHandle = asyncio.get_running_loop().call_later(self._interval, self._look)
+        if self._silences == self._LOOKS:
+            self._content.set_exception(TimeoutError())
 
 
 def _address(url: str, key: str | None) -> tuple[str, dict[str, str], re.Pattern[str]]:
@@ -160,18 +208,3 @@ def _address(url: str, key: str | None) -> tuple[str, dict[str, str], re.Pattern
     hidden = [place, *([token] if key or login else ()), *login.split(":"), *unquote(login).split(":")]
     secrets = re.compile("|".join(map(re.escape, sorted(filter(None, hidden), key=len, reverse=True))))
     return f"{parts.scheme}://{place}{parts.path.rstrip('/').removesuffix('/v1')}", headers, secrets
-
-
-async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
-    """The data of each server-sent event. An engine's event is one line, which can hold a whole prompt's ids."""
-    partial = bytearray()
-    async for piece in response.content.iter_any():
-        start = 0
-        while (end := piece.find(b"\n", start)) >= 0:  # `split` would look at one byte at a time.
-            line, start = b"".join((partial, piece[start:end])), end + 1
-            partial.clear()
-            if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
-                yield data
-        partial += piece[start:]
-        if len(partial) > _EVENT_BYTES:
-            raise UpstreamFault("an event in its stream has no end")

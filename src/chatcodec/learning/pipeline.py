@@ -40,6 +40,7 @@ class Pipeline:
     limits: Limits
     special_tokens: dict[str, str]
     end_tokens: tuple[str, ...]
+    sampling: dict[str, float]
     tokenizer_source: Any = None
     """A tokenizer of any library, or a `partial` that loads one."""
 
@@ -57,7 +58,7 @@ class Pipeline:
         if isinstance(source, partial):
             source = partial(source, token=None)  # An access token stays in this process.
         settings = self.sources, self.name, self.format, self.limits, self.special_tokens, self.end_tokens
-        return Pipeline, (*settings, source if isinstance(source, partial | None) else self.tokenizer)
+        return Pipeline, (*settings, self.sampling, source if isinstance(source, partial | None) else self.tokenizer)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

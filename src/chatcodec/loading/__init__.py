@@ -9,10 +9,19 @@ from chatcodec.loading.files import decode_text, parse_json, read_json, read_tex
 from chatcodec.loading.folder import SIDE_FILES, TEKKEN, TEMPLATE_FILES, TOKENIZER, read_file, read_folder
 from chatcodec.loading.gguf import is_gguf, read_gguf
 from chatcodec.loading.hub import locate
-from chatcodec.loading.model import ModelSource
+from chatcodec.loading.model import ModelSource, sampling_defaults
 from chatcodec.loading.objects import read_object
 
-__all__ = ["ModelSource", "decode_text", "parse_json", "read_json", "read_model", "read_object", "read_text"]
+__all__ = [
+    "ModelSource",
+    "decode_text",
+    "parse_json",
+    "read_json",
+    "read_model",
+    "read_object",
+    "read_text",
+    "sampling_defaults",
+]
 
 
 def read_model(

@@ -6,7 +6,7 @@ from typing import Any
 
 from chatcodec.base.errors import LoadError
 from chatcodec.loading.files import read_json, read_text
-from chatcodec.loading.model import ModelSource
+from chatcodec.loading.model import ModelSource, sampling_defaults
 
 CONFIG = "tokenizer_config.json"
 TOKEN_MAP = "special_tokens_map.json"
@@ -148,7 +148,8 @@ def _numbered_tokens(folder: Path) -> dict[str, str]:
 def _source(templates: dict[str, str], config: dict[str, Any], folder: Path) -> ModelSource:
     tokens, added = named_tokens(config), added_tokens(config)
     ends = [tokens.get("eos_token"), *(token_text(added.get(number)) for number in generation_end_ids(folder))]
-    return ModelSource(templates, tokens, tuple(dict.fromkeys(filter(None, ends))))
+    sampling = sampling_defaults(read_settings(folder / GENERATION))
+    return ModelSource(templates, tokens, tuple(dict.fromkeys(filter(None, ends))), sampling)
 
 
 def _folder_templates(folder: Path, config: dict[str, Any]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chatcodec.base.errors import LoadError
 from chatcodec.loading.files import unreadable
-from chatcodec.loading.model import ModelSource
+from chatcodec.loading.model import ModelSource, sampling_defaults
 
 _MAGIC = b"GGUF"
 _VERSIONS = (2, 3)
@@ -24,6 +24,13 @@ _STRIDE = 1024
 
 _TEMPLATE = "tokenizer.chat_template"
 _TOKENS = "tokenizer.ggml.tokens"
+_SAMPLING = {
+    "temperature": "temp",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "min_p": "min_p",
+    "repetition_penalty": "penalty_repeat",
+}
 _NAMED = {
     "bos_token": "bos",
     "eos_token": "eos",
@@ -91,7 +98,8 @@ def scan(data: bytes | mmap.mmap, name: str, overrides: Mapping[str, object] | N
                 raise header.corrupt("a chat template is not text")
             templates[key[len(_TEMPLATE) + 1 :] or "default"] = value
     named = {variable: text for variable, kind in _NAMED.items() if (text := token(kind)) is not None}
-    return ModelSource(templates, named, tuple(dict.fromkeys(filter(None, map(token, _ENDS)))))
+    sampling = sampling_defaults({name: values.get(f"general.sampling.{key}") for name, key in _SAMPLING.items()})
+    return ModelSource(templates, named, tuple(dict.fromkeys(filter(None, map(token, _ENDS)))), sampling)
 
 
 class _Header:

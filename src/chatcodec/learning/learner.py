@@ -18,7 +18,7 @@ from chatcodec.learning.overriding import apply_overrides
 from chatcodec.learning.prober import Prober
 from chatcodec.learning.samples import NAMES, TOOLS, Call, chat, schema_of
 from chatcodec.learning.turns import SampleTurns
-from chatcodec.parsing import LOOSE_JSON, Parser
+from chatcodec.parsing import CERTAIN_REPAIRS, Parser
 
 _NOTE: Call = ("save_note", {"text": "Two words, é", "count": 12, "pinned": True, "zip": "90210"})
 _PLAN: Call = ("plan-trip", {"stops": ["Oslo", "7"], "limits": {"cost": -2.5, "mode": "rail"}})
@@ -88,7 +88,7 @@ def _fault(format: Format, turn: list[Call], text: str) -> str | None:
         message = error.message
     functions = [call["function"] for call in message["tool_calls"] or ()]
     parsed: list[Any] = [(function["name"], json.loads(function["arguments"])) for function in functions]
-    is_exact = set(message.get("repairs", ())) <= {LOOSE_JSON}  # Some templates print arguments as Python does.
+    is_exact = set(message.get("repairs", ())) <= CERTAIN_REPAIRS
     return None if parsed == turn and is_exact else f"a call that it writes does not parse back: {text[:200]!r}"
 
 

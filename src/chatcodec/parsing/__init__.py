@@ -2,6 +2,6 @@
 
 from chatcodec.parsing.parser import Parser
 from chatcodec.parsing.stream import Stream
-from chatcodec.parsing.values import LOOSE_JSON
+from chatcodec.parsing.writers import CERTAIN_REPAIRS
 
-__all__ = ["LOOSE_JSON", "Parser", "Stream"]
+__all__ = ["CERTAIN_REPAIRS", "Parser", "Stream"]

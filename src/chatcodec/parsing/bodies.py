@@ -15,7 +15,7 @@ from chatcodec.parsing.pairs import CallContext, PairReader
 from chatcodec.parsing.schema import schema_of
 from chatcodec.parsing.slips import Slip, SlipFinder
 from chatcodec.parsing.values import ValueReader
-from chatcodec.parsing.writers import CallWriter, Draft
+from chatcodec.parsing.writers import NO_ARGUMENTS, CallWriter, Draft
 
 
 class BodyReader(Struct):
@@ -69,7 +69,7 @@ class BodyReader(Struct):
             draft.parts = [arguments := inner]
         if repairs.pending and not repairs.allowed:
             raise Refused(f"the call is malformed ({'; '.join(repairs.pending)})")
-        if repairs.in_doubt:
+        if repairs.pending and repairs.in_doubt:
             confirm(tool, arguments, list(repairs.pending))
         draft.repairs = repairs.take()
 
@@ -107,7 +107,7 @@ class BodyReader(Struct):
                 values.repairs.note("the arguments were written as JSON")
             yield from read_object(cursor, values, draft, tool)
         elif not pattern.weak_tail and (yield from cursor.settle(pattern.tail.lead.match)) >= 0:
-            values.repairs.note("the arguments were left out", doubtful=False)
+            values.repairs.note(NO_ARGUMENTS)
             draft.write("{}", last=True)
         else:
             raise Broken("the arguments are not a JSON object")

@@ -28,10 +28,9 @@ from chatcodec.parsing.objects import NotACall
 from chatcodec.parsing.raw import is_mentioned
 from chatcodec.parsing.slips import Slip, SlipFinder
 from chatcodec.parsing.values import ValueReader
-from chatcodec.parsing.writers import CallWriter, Repairs
+from chatcodec.parsing.writers import NO_SECTION_CLOSER, CallWriter, Repairs
 
 _OBJECT_START = re.compile(rf"""\{{\s{{0,{REACH}}}(["']|\Z)""").match
-_NO_CLOSER = "the section's closer was left out"
 
 
 class CallReader(Struct):
@@ -256,7 +255,7 @@ class CallReader(Struct):
                 return True
             else:
                 self._closed = not slip.match.left_out or slip.match.marked
-                return self._mends_section(slip.end, origin, slip.match.slip or _NO_CLOSER)
+                return self._mends_section(slip.end, origin, slip.match.slip or NO_SECTION_CLOSER)
 
     def _slip_in_section(self, at: int) -> Slip | int:
         slip = self.slips.head(at)
@@ -265,7 +264,7 @@ class CallReader(Struct):
     def _lacks_closer(self, end: int, origin: int) -> bool:
         """The turn ends inside the section. An engine may have taken off a closer that is also a stop."""
         if self._closers and not self._syntax.closer_is_stop:
-            return self._mends_section(end, origin, _NO_CLOSER)
+            return self._mends_section(end, origin, NO_SECTION_CLOSER)
         self._cursor.at = end
         return False
 
@@ -274,7 +273,7 @@ class CallReader(Struct):
         cursor, writer = self._cursor, self._writer
         cursor.at = end
         if writer.repairs.allowed:
-            writer.repairs.note(repair, doubtful=False)
+            writer.repairs.note(repair)
         else:
             writer.reject(cursor.since(origin).strip(), f"the calls are malformed ({repair})")
         return False

@@ -14,8 +14,8 @@ from chatcodec.parsing.arguments import as_object, expects, holds_arguments, mer
 from chatcodec.parsing.call_syntax import CallForm, CallSyntax
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
 from chatcodec.parsing.schema import schema_of
-from chatcodec.parsing.values import LONGEST_WORD, LOOSE_JSON, SCALAR, WORDS, ValueReader, literal
-from chatcodec.parsing.writers import CallWriter, Draft
+from chatcodec.parsing.values import LONGEST_WORD, SCALAR, WORDS, ValueReader, literal
+from chatcodec.parsing.writers import LOOSE_JSON, NO_ARGUMENTS, OTHER_KEY, QUOTED_ARGUMENTS, CallWriter, Draft
 
 _SIMPLE_STRING = re.compile(r'"([^"\\\x00-\x1f]+)"').match  # Two quotes may be the start of three.
 _SIMPLE_KEY = re.compile(r'\s*"([^"\\\x00-\x1f]*)"\s*:\s*(?=\S)').match
@@ -96,7 +96,7 @@ class ObjectReader(Struct):
             note("arguments stood beside the name")
             arguments = merged(arguments, beside)
         elif not (self._has_arguments or homes):
-            note("the arguments were left out", doubtful=False)
+            note(NO_ARGUMENTS)
         draft.parts = [arguments]
 
     def _members(self, path: tuple[str, ...]) -> Reading[None]:
@@ -133,7 +133,7 @@ class ObjectReader(Struct):
                 raise Broken("the call has arguments twice")
             self._arguments_come()
             if path not in syntax.own_paths:
-                self._values.repairs.note(f"the arguments were under {key}", doubtful=False)
+                self._values.repairs.note(OTHER_KEY)
             if first == "{":
                 yield from read_object(self._cursor, self._values, draft, self._tools.get(draft.name))
             else:
@@ -178,7 +178,7 @@ class ObjectReader(Struct):
         arguments = "{}" if text in ("", "null", "None") else literal(text, self._values.nesting)
         if not arguments or arguments[0] != "{":
             raise Broken("the arguments are not a JSON object")
-        self._values.repairs.note("the arguments were not an object", doubtful=False)
+        self._values.repairs.note(QUOTED_ARGUMENTS)
         self._draft.write(arguments, last=True)
 
     def _string(self) -> Reading[str]:
@@ -194,7 +194,7 @@ class ObjectReader(Struct):
     def _value(self, first: str) -> Reading[str]:
         cursor, sink = self._cursor, Draft()
         if first == "'":
-            self._values.repairs.note(LOOSE_JSON, doubtful=False)
+            self._values.repairs.note(LOOSE_JSON)
         if first in "\"'":
             yield from self._values.string(sink)
         elif first in "{[":

@@ -21,7 +21,7 @@ from chatcodec.parsing.raw import RawReader
 from chatcodec.parsing.schema import Schema, typed
 from chatcodec.parsing.slips import Slip, SlipFinder
 from chatcodec.parsing.values import LONGEST_WORD, SCALAR, WORDS, ValueReader, escaped, quoted
-from chatcodec.parsing.writers import Draft
+from chatcodec.parsing.writers import PLAIN_QUOTES, Draft
 
 _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#34;": '"', "&apos;": "'", "&#39;": "'"}
 _ENTITY = re.compile("|".join(_ENTITIES))
@@ -351,7 +351,7 @@ class PairReader:
         target = Draft() if retype or record.escape == "xml" else sink
         if inside < 0 or self._syntax.backslashed:
             if inside < 0 and self._syntax.quote:
-                values.repairs.note(f"plain quotes stood for {record.quote}", doubtful=False)
+                values.repairs.note(PLAIN_QUOTES)
             # Templates that write single quotes do not escape them, so their models may not either.
             yield from values.string(target, self._string_ends if inside >= 0 and record.quote == "'" else None)
             yield from self._close()

@@ -16,13 +16,12 @@ from msgspec import Struct
 from chatcodec.parsing.cursor import Broken, Cursor, Reading, Wait
 from chatcodec.parsing.events import ArgumentText
 from chatcodec.parsing.matching import DOUBT, MORE, NO, SPACE, Matcher, Search, exactly, skip_space
-from chatcodec.parsing.writers import Draft, Repairs
+from chatcodec.parsing.writers import LOOSE_JSON, Draft, Repairs
 
 LONGEST_WORD = 10_000
 _LONGEST_TAG = 48
 SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|[Tt]rue|[Ff]alse|null|None")
 WORDS = {"True": "true", "False": "false", "None": "null"}
-LOOSE_JSON = "the JSON was not strict"
 BRACKETS = {"{": "{", "[": "[", "(": "[", "}": "}", "]": "]", ")": "]"}
 
 _ESCAPE = r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})'
@@ -146,7 +145,7 @@ class ValueReader(Struct):
         except ValueError, RecursionError:
             raise Broken("the arguments are not valid JSON") from None
         if self._is_json and value != cursor.since(start):
-            self.repairs.note(LOOSE_JSON, doubtful=False)
+            self.repairs.note(LOOSE_JSON)
 
     def string(self, sink: Draft, ends: Matcher | None = None) -> Reading[None]:
         """The string, with backslash escapes, whose quote is at the cursor. A quote that `ends` refuses is data."""

@@ -15,6 +15,15 @@ from chatcodec.parsing.events import (
 )
 from chatcodec.parsing.fences import CodeTracker
 
+LOOSE_JSON = "the JSON was not strict"
+NO_ARGUMENTS = "the arguments were left out"
+QUOTED_ARGUMENTS = "the arguments were not an object"
+NO_SECTION_CLOSER = "the section's closer was left out"
+PLAIN_QUOTES = "a string was in plain quotes"
+OTHER_KEY = "`arguments` and `parameters` were confused"
+CERTAIN_REPAIRS = frozenset({LOOSE_JSON, NO_ARGUMENTS, QUOTED_ARGUMENTS, NO_SECTION_CLOSER, PLAIN_QUOTES, OTHER_KEY})
+"""The text can mean nothing else, so these need no schema to confirm them. Some templates need them themselves."""
+
 
 class Repairs(Struct):
     """The repairs of one turn."""
@@ -23,18 +32,19 @@ class Repairs(Struct):
     made: list[str] = []
     pending: dict[str, None] = {}
     """Those of the call that is being read, in order."""
-    in_doubt: bool = False
-    """The tool's schema must confirm that call."""
     scans: int = 8
     """How many more raw values may look in vain for their closer, up to the end. This keeps the work linear."""
 
-    def note(self, repair: str, doubtful: bool = True) -> None:
-        """A repair is not `doubtful` if the text can mean nothing else, as with a trailing comma."""
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the tool's schema must confirm the call that is being read."""
+        return not CERTAIN_REPAIRS.issuperset(self.pending)
+
+    def note(self, repair: str) -> None:
         self.pending[repair] = None
-        self.in_doubt |= doubtful
 
     def take(self) -> tuple[str, ...]:
-        taken, self.in_doubt = tuple(self.pending), False
+        taken = tuple(self.pending)
         self.pending.clear()
         return taken
 

@@ -29,6 +29,7 @@ from chatcodec.learning.rendering import toolkit_for
 from chatcodec.masks import Encoded, Rollout, extend
 from chatcodec.parsing import Parser, Stream
 from chatcodec.request.fields import Demand
+from chatcodec.request.reading import MEDIA
 from chatcodec.request.spelling import new_id
 from chatcodec.request.typed import plain
 from chatcodec.tokens import Tokenizer
@@ -230,6 +231,22 @@ class ChatParams:
 
     def _record(self, tokenizer: Tokenizer) -> Rollout:
         return self._rollout or Rollout.start(self._rendered, self.tokenize_prompt(tokenizer))
+
+    def without_history(self) -> ChatParams:
+        """A copy whose pickle holds the prompt and not the messages. It gives grammars and parses, and cannot extend."""
+        rendered, copy = self._rendered, ChatParams.__new__(ChatParams)
+        request = replace(rendered.request, messages=[], documents=None)
+        vars(copy).update(vars(self), _opening=self._opening, _past_calls=self._past_calls)
+        copy._rendered = replace(rendered, request=request, variables={})
+        return copy
+
+    @property
+    def image_sources(self) -> list[str]:
+        """The text that each image part of the messages has as its source, in the order that the template got them."""
+        contents = [message.get("content") for message in self._rendered.variables["messages"]]
+        parts = [part for content in contents if type(content) is list for part in content]
+        sources = [part.get(part["type"]) for part in parts if part.get("type") in MEDIA["image"]]
+        return [str(source.get("url") if type(source) is dict else source) for source in sources]
 
     def after_reasoning(self) -> ChatParams:
         """The same turn, with the grammar and parser for what follows its reasoning, once the caller has closed it."""

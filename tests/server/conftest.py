@@ -45,3 +45,18 @@ def client(clients):
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
 def stream(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def running_scripted():
+    engine = serving.Scripted()
+    with serving.client_of(engine, keep_alive=0.1) as engine.client:
+        engine.url = str(engine.client.base_url)
+        yield engine
+
+
+@pytest.fixture
+def engine(running_scripted):
+    """An engine in the server's process, with a `client` of that server."""
+    running_scripted.reset()
+    return running_scripted

@@ -3,8 +3,12 @@
 import json
 import socket
 import sys
+import time
+from contextlib import contextmanager
+from functools import partial
 
 import httpx
+import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -43,12 +47,53 @@ def test_a_gateway_with_its_key_in_the_environment(folder, mock, monkeypatch):
         assert client.get("/v1/models").json()["data"][0]["id"] == "small"
 
 
+def test_with_no_engine_it_renders_with_its_defaults(folder):
+    with (
+        serving.command(folder, "--context", 500, "--no-thinking") as server,
+        httpx.Client(base_url=server.url.removesuffix("/v1"), trust_env=False) as client,
+    ):
+        ids = client.post(f"{serving.PATH}/render", json={"messages": serving.HELLO}).json()["token_ids"]
+        assert client.post("/detokenize", json={"tokens": ids}).json()["prompt"].endswith("</think>\n\n")
+        assert (serving.ask(client)["status"], client.get("/health").status_code) == (404, 200)
+    assert " POST /v1/chat/completions/render status=200 " in server.log[0]
+
+
+def test_workers_share_their_responses_and_metrics(folder, mock):
+    with serving.command(folder, "--upstream", mock.url, "--engine", "vllm", "--workers", 2) as server:
+        send = partial(httpx.request, trust_env=False, timeout=30)
+        root = server.url.removesuffix("/v1")
+        assert send("GET", f"{root}/health").status_code == 200
+        first, second = copies = psutil.Process(server.pid).children()
+        with stopped(first):
+            made = send("POST", f"{server.url}/responses", json={"input": "hello"}).json()
+        with stopped(second):
+            assert send("GET", f"{server.url}/responses/{made['id']}").json() == made
+            send("POST", f"{server.url}/responses", json={"input": "more", "previous_response_id": made["id"]})
+            metrics = send("GET", f"{root}/metrics").text
+        assert 'chatcodec_requests_total{route="/v1/responses",status="200"} 2.0' in metrics
+    assert not any(copy.is_running() for copy in copies)
+
+
+@contextmanager
+def stopped(process):
+    """While one copy is stopped, the other takes every connection."""
+    time.sleep(0.3)  # It counts a request just after it has answered.
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()
+
+
 @pytest.mark.parametrize(
     ("arguments", "remedy"),
     [
         (["--host", "0.0.0.0"], "--api-key"),
         (["--api-key", " "], "not empty"),
         ([], "--upstream"),
+        (["--context", "9", "--chat-template-kwargs", "[]"], "a JSON object"),
+        (["--context", "9", "--reasoning-effort", "some"], "reasoning_effort"),
+        (["--context", "9", "--store", "http://ada:hunter2@127.0.0.1"], "valkey://"),
         (["--engine", "vllm"], "--upstream URL"),
         (["--upstream", "http://127.0.0.1"], "llama.cpp, vllm, sglang"),
         (["--upstream", "ada:hunter2@127.0.0.1:80", "--engine", "vllm"], "http or https"),
@@ -69,7 +114,7 @@ def test_a_port_in_use(folder):
 def test_a_missing_extra_is_named(folder, monkeypatch):
     monkeypatch.delitem(sys.modules, "chatcodec.server.listening")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    assert refusal(folder) == "the server needs uvicorn: pip install 'chatcodec[serve]'"
+    assert refusal(folder) == 'the server needs uvicorn: pip install ".[serve]" in a clone'
 
 
 def test_a_gguf_file_with_no_weights(tmp_path):

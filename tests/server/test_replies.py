@@ -8,16 +8,11 @@ import pytest
 
 from chatcodec import PromptPart
 from chatcodec.protocols.stops import Stops
-from serving import CITY, HELLO, PATH, WEATHER, ask, small_template
+from serving import CITY, END, HELLO, WEATHER, ask, call, small_template
 
-END = "<|im_end|>"
 CLOCK = {"type": "function", "function": {"name": "get_time"}}
 FORCED = {"tools": [WEATHER, CLOCK], "tool_choice": "required"}
 NAMED = {"tools": [WEATHER, CLOCK], "tool_choice": {"type": "function", "function": {"name": "get_weather"}}}
-
-
-def call(name="get_weather", **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}\n</tool_call>"
 
 
 def answer_in(schema):
@@ -35,7 +30,13 @@ def test_reasoning_content_and_calls(each_client, mock, stream):
     assert reply["finish_reason"] == "tool_calls"
     prompt = len(small_template().apply(HELLO, tools=[WEATHER, CLOCK]).tokenize_prompt())
     written = len(mock.ids(text))
-    assert reply["usage"] == {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+    usage = reply["usage"]
+    assert (usage["prompt_tokens"], usage["completion_tokens"], usage["total_tokens"]) == (
+        prompt,
+        written,
+        prompt + written,
+    )
+    assert usage["completion_tokens_details"]["reasoning_tokens"] == len(mock.ids("<think>\nhm 🙂"))
 
 
 def test_a_spelled_out_end_marker_is_text(each_client, mock):
@@ -83,22 +84,22 @@ def test_stops_under_any_chunking():
         heads = (text[:end] for end in range(len(text) + 1))
         head = next((head for head in heads if head.endswith(tuple(words))), None)
         wanted = text if head is None else min((head.removesuffix(word) for word in words), key=len)
-        assert (sent + stops.release(), stops.found) == (wanted, head is not None)
+        assert (sent + stops.release(), bool(stops.found)) == (wanted, head is not None)
 
 
-def test_a_broken_call_is_content(client, mock, stream):
-    broken = '<tool_call>\n{"name": "get_weather", "arguments": {"city" ! }}\n</tool_call>'
-    mock.script = [broken + END]
-    reply = ask(client, stream, tools=[WEATHER])
-    assert (reply["content"], reply["finish_reason"], reply.get("tool_calls")) == (broken, "stop", None)
+def test_a_broken_call_is_left_out(client, mock):
+    mock.script = ['Hm.\n<tool_call>\n{"name": "get_weather", "arguments": {"city" ! }}\n</tool_call>' + END]
+    reply = ask(client, tools=[WEATHER])
+    assert (reply["content"], reply["finish_reason"], reply.get("tool_calls")) == ("Hm.", "invalid_tool_call", None)
+    assert ask(client, True, tools=[WEATHER])["code"] == "invalid_output"
 
 
 @pytest.mark.parametrize("fields", [{"tools": [WEATHER]}, FORCED])
-def test_a_cut_call_is_content_and_whole_ones_stay(client, mock, stream, fields):
-    cut = '<tool_call>\n{"name": "get_weather", "argum'
-    mock.script = [ids := mock.ids(f"{call(city='Oslo')}\n{cut}")]
-    reply = ask(client, stream, max_tokens=len(ids), **fields)
-    assert (reply["content"], reply["finish_reason"], len(reply["tool_calls"])) == (cut, "length", 1)
+def test_a_cut_call_is_left_out_and_whole_ones_stay(client, mock, fields):
+    mock.script = [ids := mock.ids(call(city="Oslo") + '\n<tool_call>\n{"name": "get_weather", "arguments": {"ci')]
+    reply = ask(client, max_tokens=len(ids), **fields)
+    assert (reply.get("content"), reply["finish_reason"], len(reply["tool_calls"])) == (None, "length", 1)
+    assert ask(client, True, max_tokens=len(ids), **fields)["code"] == "incomplete_call"
 
 
 STRICT = {"tools": [{"type": "function", "function": WEATHER["function"] | {"strict": True}}]}
@@ -130,7 +131,7 @@ def test_an_engine_that_fails_open_is_an_error(client, mock, stream, fields, tex
     error = ask(client, stream, **fields)
     assert (error["status"], error["code"]) == ("event" if stream else 502, "invalid_output")
     assert reason in error["message"]
-    assert "tool_calls" not in error.get("sent", {})
+    assert not any(each["function"]["arguments"].endswith("}") for each in error.get("sent", {}).get("tool_calls", ()))
 
 
 def test_a_second_call_where_one_was_asked_for(client, mock):
@@ -158,13 +159,6 @@ def test_a_stop_that_breaks_an_answer_is_the_requests_fault(client, mock):
     mock.script = ['{"city": "Oslo"}' + END]
     error = ask(client, stop="}", **answer_in(CITY))
     assert (error["status"], error["param"]) == (400, "stop")
-
-
-def test_comments_keep_a_stream_alive_while_a_call_is_held_back(client, mock):
-    text = call(city="Oslo")
-    mock.script = [text[:30], 0.5, text[30:], END]
-    body = client.post(PATH, json={"messages": HELLO, "tools": [WEATHER], "stream": True}).text
-    assert ": keep-alive\n\n" in body[body.index('"assistant"') : body.index("get_weather")]
 
 
 def test_the_openai_sdk_reads_it(client, mock):

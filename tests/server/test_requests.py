@@ -7,10 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from chatcodec import ChatTemplate
-from chatcodec.server import Upstream
+from chatcodec.server import Upstream, create_app
 from serving import HELLO, PATH, WEATHER, ask, client_of, gateway, small_template
 
 JSON = {"content-type": "application/json"}
+
+
+ROUTES = [
+    (method, route.path.format(id="x") if "{id}" in route.path else route.path)
+    for route in create_app(small_template(), None, "small", context=9).routes
+    for method in sorted(route.methods - {"HEAD"})
+    if route.path != "/health"
+]
+
+
+@pytest.fixture(scope="module")
+def keyed(running_mock):
+    with gateway(running_mock.url, api_key="sesame", max_body=1000) as client:
+        yield client
 
 
 def saying(*parts):
@@ -21,13 +35,15 @@ BAD = [
     ({"messages": [{"content": "hi"}]}, "messages[0].role"),
     ({"messages": None}, "messages"),
     ({"messages": [7]}, "messages[0]"),
-    ({"n": 2}, "n"),
-    ({"logprobs": True}, "logprobs"),
+    ({"n": 65}, "n"),
+    ({"top_logprobs": 21}, "top_logprobs"),
     ({"modalities": ["text", "audio"]}, "modalities"),
     ({"mirostat": 2}, "mirostat"),
+    ({"guided_json": {}}, "guided_json"),
+    ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice"),
     ({"trusted_roles": ["user"]}, "trusted_roles"),
     ({"functions": [WEATHER["function"]]}, "functions"),
-    ({"thinking": {"type": "enabled", "budget_tokens": 9}}, "thinking"),
+    ({"thinking": {"type": "enabled", "budget_tokens": "9"}}, "thinking"),
     ({"chat_template": "{{ 1 }}"}, "chat_template"),
     ({"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "chat_template_kwargs.chat_template"),
     ({"temperature": "hot"}, "temperature"),
@@ -57,6 +73,7 @@ def test_a_bad_request_is_a_400(client, mock, stream, fields, param):
 
 def test_fields_that_change_nothing_pass(client, mock):
     fields = {"n": 1, "logprobs": False, "user": "u", "metadata": {}, "audio": None, "stop": None, "store": False}
+    fields |= {"verbosity": "low", "max_tokens": -1, "prompt_cache_options": {}, "never_heard_of": [1]}
     assert ask(client, **fields)["content"] == "Hello."
 
 
@@ -94,6 +111,17 @@ def test_a_schema_makes_it_fetch_nothing(client, mock, key):
     reply = ask(client, response_format={"type": "json_schema", "schema": {key: f"{mock.url}/schema.json"}})
     assert reply.get("status") == (400 if key == "$ref" else None)
     assert "/schema.json" not in [path for path, _ in mock.seen]
+
+
+@pytest.mark.parametrize(("method", "path"), ROUTES)
+def test_every_route_has_the_guards(keyed, client, mock, method, path):
+    assert keyed.request(method, path, json={}).status_code == 401
+    assert client.request(method, path, json={}, headers={"host": "page.example"}).status_code == 403
+    key = {"x-api-key": "sesame"}
+    assert keyed.request(method, path, json={}, headers=key).status_code in (200, 400, 404)
+    if method == "POST":
+        assert keyed.post(path, content=b"{}", headers=key).status_code == 415
+        assert keyed.post(path, json={"user": "x" * 2000}, headers=key).status_code == 413
 
 
 def test_the_key(mock):

@@ -21,9 +21,11 @@ Revision = Annotated[str | None, Option(help="A branch, tag or commit of a Hub m
 Name = Annotated[str | None, Option(help="Which of the model's named templates to use.")]
 
 
-def load(model: str, template: str | None, format: str | None, revision: str | None, name: str | None) -> ChatTemplate:
+def load(
+    model: str, template: str | None, format: str | None, revision: str | None, name: str | None, **settings: Any
+) -> ChatTemplate:
     source = None if template is None else read_text(template)
-    loaded = ChatTemplate.load(model, revision, name, template=source, format=format)
+    loaded = ChatTemplate.load(model, revision, name, template=source, format=format, **settings)
     for fault in file_faults(pipeline_of(loaded)):
         complain(f"the template {fault.description}; {fault.remedy}")
     return loaded

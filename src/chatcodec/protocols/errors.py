@@ -1,4 +1,4 @@
-"""Faults as a client sees them: an HTTP status, and a body in OpenAI's shape."""
+"""Turns any exception into an `ApiError`: the HTTP status and the message that a client may see."""
 
 import logging
 
@@ -19,5 +19,7 @@ def as_api_error(error: BaseException) -> ApiError:
         return ApiError(400, f"the model's template {verb} this request: {error}")
     if isinstance(error, ChatError) and not isinstance(error, LoadError):
         return ApiError(400, str(error))
+    if isinstance(error, RecursionError):  # JSON that could just be decoded may be too deep to encode or print.
+        return ApiError(400, "the request is nested too deeply")
     _log.error("a request failed", exc_info=error)
     return ApiError(500, "the server failed on this request; its log says why")

@@ -1,94 +1,194 @@
-"""One turn as the client gets it: the parser's deltas, cut at the request's stops and checked against its demands."""
+"""One turn as a client may have it: the parser's events, cut at the request's stops and checked against its demands.
 
-from collections.abc import Iterator
+A cut or broken call must never be run. So a call's last brace is held back until the call is whole and valid. Some
+clients complete partial JSON, so in a stream, a call that fails after it has begun is an error too.
+"""
+
+import secrets
+from typing import Literal
+
+from msgspec.structs import replace
 
 from chatcodec.base.errors import RequestError
-from chatcodec.base.records import Json
 from chatcodec.engines import ApiError, Output
 from chatcodec.params import ChatParams
+from chatcodec.parsing.events import (
+    ArgumentText,
+    CallBegun,
+    CallEnded,
+    CallFailed,
+    ContentText,
+    Event,
+    ReasoningText,
+    TurnEnded,
+)
 from chatcodec.protocols.checks import Checks
+from chatcodec.protocols.logprobs import ContentLogprobs, Logprobs
+from chatcodec.protocols.request import Request
 from chatcodec.protocols.stops import Stops
+from chatcodec.protocols.tools import CustomInput
+
+type ReplyEvent = Event | ContentLogprobs
+type FinishReason = Literal["stop", "length", "tool_calls", "invalid_tool_call"]
 
 
 class Reply:
-    """`message` is what the deltas add up to. Stops count in content only, so they never cut reasoning or a call."""
+    """`feed` takes an engine's outputs until `is_over`, and `finish` ends the turn. Both give events for a `Writer`.
 
-    def __init__(self, params: ChatParams, stops: list[str]) -> None:
-        self._stream = params.stream()
-        self._checks = Checks(params)
-        self._stops = Stops(stops)
+    `feed` is always quick. Validation can be slow, so it is left to `check` and `finish`, which a server can run in a
+    thread; the events from a call's end on wait for one of them. Invalid output raises an ApiError.
+    """
+
+    def __init__(
+        self,
+        params: ChatParams,
+        request: Request,
+        prompt_tokens: int = 0,
+        checks: Checks | None = None,
+    ) -> None:
+        """The choices of one request can share their `checks`."""
+        self._parser = params.events(partial_calls=request.stream)
+        self._parser.feed([])  # It sets itself up for ids here, and not in the first `feed`.
+        self._request = request
+        self._checks = checks or Checks(params)
+        self._stops = Stops(request.stops)
+        self._logprobs = None if request.top_logprobs is None else Logprobs(params.tokenizer)
         self._content: list[str] = []
-        self._reasoning: list[str] = []
-        self._calls: list[Json] = []
+        self._brace = ""
+        self._custom: CustomInput | None = None
+        self._call_id = ""
         self._is_cut = False
-        self.tokens = 0
+        self._quiet_tokens = 0
+        self.waiting: list[Event] = []
+        """The events that wait for `check`."""
+        self.prompt_tokens = prompt_tokens
+        self.cached_tokens = self.tokens = self.reasoning_tokens = self.calls = self.repairs = 0
+        self.failed: list[CallFailed] = []
 
     @property
     def is_over(self) -> bool:
         """Whether the rest of the generation would be thrown away."""
-        return self._stops.found or self._stream.ended
+        return self._parser.ended or self._stops.found is not None
 
     @property
-    def finish_reason(self) -> str:
+    def stop(self) -> str | None:
+        """The request's stop string that ended the turn."""
+        return self._stops.found
+
+    @property
+    def finish_reason(self) -> FinishReason:
         if self._is_cut and not self.is_over:
             return "length"
-        return "tool_calls" if self._calls else "stop"
+        return "invalid_tool_call" if self.failed else "tool_calls" if self.calls else "stop"
 
-    @property
-    def message(self) -> Json:
-        content = "".join(self._content) or (None if self._calls else "")
-        message: Json = {"role": "assistant", "content": content, "refusal": None}
-        if self._reasoning:
-            message["reasoning_content"] = "".join(self._reasoning)
-        if self._calls:
-            message["tool_calls"] = self._calls
-        return message
+    def feed(self, output: Output) -> list[ReplyEvent]:
+        self._is_cut = output.is_cut
+        if output.cached or output.prompt_tokens:
+            self.cached_tokens = max(self.cached_tokens, output.cached)
+            self.prompt_tokens = output.prompt_tokens or self.prompt_tokens
+        sent: list[ReplyEvent] = []
+        if self._logprobs:
+            for logprob in output.logprobs:
+                self._logprobs.add(logprob)
+        # One token at a time, so that the counts do not depend on which tokens came together.
+        unread = len(output.chunk)
+        for token in output.chunk:
+            unread -= 1
+            self._quiet_tokens += output.total - unread - self.tokens
+            self.tokens = output.total - unread
+            try:
+                events = self._parser.feed(token)
+            except RequestError as error:
+                raise ApiError(502, f"the engine's vocabulary is not this model's: {error}") from None
+            if events:
+                if type(events[0]) is ReasoningText:
+                    self.reasoning_tokens += self._quiet_tokens
+                self._quiet_tokens = 0
+                self._forward(events, sent, may_check=False)
+                if self.is_over:
+                    return sent
+        self.tokens = output.total
+        return sent
 
-    def feed(self, output: Output) -> Iterator[Json]:
-        self.tokens, self._is_cut = output.total, output.is_cut
-        try:
-            deltas = self._stream.feed(output.chunk)
-        except RequestError as error:
-            raise ApiError(502, f"the engine's vocabulary is not this model's: {error}") from None
-        return self._forward(deltas)
+    def check(self) -> list[ReplyEvent]:
+        """Validate the calls that have ended, and give the events that waited for that."""
+        sent: list[ReplyEvent] = []
+        events, self.waiting = self.waiting, []
+        self._forward(events, sent, may_check=True)
+        return sent
 
-    def finish(self) -> Iterator[Json]:
-        broken = []
-        if not self._stops.found:
-            yield from self._forward(self._stream.finish())
-        if not self._stops.found:
-            yield from self._write(self._stops.release())
-            broken = self._stream.message.get("invalid_tool_calls", [])
+    def finish(self) -> list[ReplyEvent]:
+        self.waiting += self._parser.finish()
+        sent = self.check()
         if self.finish_reason != "length":
-            self._check(broken)
-        for call in broken:
-            yield from self._write("\n" * bool(self._content) + call["raw"])
+            broken = [{"raw": call.raw, "error": call.error} for call in self.failed]
+            try:
+                self._checks.turn("".join(self._content), bool(self.calls), broken)
+            except ApiError:
+                if self.stop is not None:
+                    raise ApiError(400, "a stop cut the output before it was valid; remove it", param="stop") from None
+                raise
+        return sent
 
-    def _check(self, broken: list[Json]) -> None:
-        try:
-            self._checks.turn("".join(self._content), bool(self._calls), broken)
-        except ApiError:
-            if self._stops.found:
-                raise ApiError(400, "a stop cut the output before it was valid; remove it", param="stop") from None
-            raise
+    def _forward(self, events: list[Event], sent: list[ReplyEvent], may_check: bool) -> None:
+        for event in events:
+            if self._stops.found is not None:
+                return
+            if self.waiting or (not may_check and type(event) in (CallEnded, CallFailed)):
+                self.waiting.append(event)
+            elif type(event) is ContentText:  # Stops count in content only, so they never cut reasoning or a call.
+                self._write(self._stops.feed(event.text), sent)
+            elif type(event) is ArgumentText:
+                if text := self._custom.feed(event.text) if self._custom else self._hold_brace(event.text):
+                    sent.append(ArgumentText(event.index, text))
+            else:
+                self._write(self._stops.release(), sent)
+                if type(event) is CallBegun:
+                    self._call_id, self._brace = event.id or f"call_{secrets.token_hex(12)}", ""
+                    self._custom = CustomInput() if self._request.tool(event.name).is_custom else None
+                    sent.append(replace(event, id=self._call_id))
+                elif type(event) is CallEnded:
+                    self._end_call(event, sent)
+                elif type(event) is CallFailed:
+                    self._fail_call(event, sent)
+                else:
+                    if type(event) is TurnEnded:  # It also has the repairs that were made between calls.
+                        self.repairs = len(event.repairs)
+                    sent.append(event)
 
-    def _forward(self, deltas: list[Json]) -> Iterator[Json]:
-        for delta in deltas:
-            if "content" in delta:
-                yield from self._write(self._stops.feed(delta["content"]))
-                if self._stops.found:
-                    return
-                continue
-            yield from self._write(self._stops.release())
-            if "reasoning_content" in delta:
-                self._reasoning.append(delta["reasoning_content"])
-                yield delta
-            for call in delta.get("tool_calls", ()):
-                self._checks.call(call)
-                self._calls.append({key: call[key] for key in ("id", "type", "function")})
-                yield {"tool_calls": [{"index": call["index"], **self._calls[-1]}]}
-
-    def _write(self, text: str) -> Iterator[Json]:
+    def _write(self, text: str, sent: list[ReplyEvent]) -> None:
         if text:
             self._content.append(text)
-            yield {"content": text}
+            if self._logprobs:
+                sent.append(self._logprobs.take(text))
+            sent.append(ContentText(text))
+
+    def _hold_brace(self, piece: str) -> str:
+        """Any brace at the end of the arguments so far may be the last one."""
+        text = self._brace + piece
+        stripped = text.rstrip()
+        cut = len(stripped) - 1 if stripped.endswith("}") else len(text)
+        self._brace = text[cut:]
+        return text[:cut]
+
+    def _end_call(self, call: CallEnded, sent: list[ReplyEvent]) -> None:
+        rest = self._custom.rest(call.arguments) if self._custom else self._brace
+        if rest is None:
+            return self._fail_call(CallFailed(call.index, call.arguments, "its one argument must be `input`"), sent)
+        try:
+            self._checks.call(call.to_dict() | {"index": self.calls})
+        except ApiError as error:
+            self.failed.append(CallFailed(call.index, call.arguments, str(error)))
+            raise
+        self.calls += 1
+        self.repairs += len(call.repairs)
+        sent += [ArgumentText(call.index, rest)] * bool(rest) + [replace(call, id=self._call_id)]
+        return None
+
+    def _fail_call(self, call: CallFailed, sent: list[ReplyEvent]) -> None:
+        self.failed.append(call)
+        if self._request.stream and call.index is not None:
+            if self.finish_reason == "length":
+                raise ApiError(502, "the tokens ran out in the middle of a call; allow more", code="incomplete_call")
+            raise ApiError(502, f"the model's output has a broken call ({call.error:.200})", code="invalid_output")
+        sent.append(call)

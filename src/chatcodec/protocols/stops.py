@@ -11,16 +11,16 @@ class Stops:
         self._starts = {stop[:end] for stop in stops for end in range(1, len(stop))}
         self._longest = max(map(len, stops), default=0)
         self._held = ""
-        self.found = False
+        self.found: str | None = None
 
     def feed(self, chunk: str) -> str:
         """The text that is now known to come before any stop."""
         if not self._stops:
             return chunk
         text = self.release() + chunk
-        if matches := [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.found = True
-            return text[: min(matches)[1]]
+        if matches := [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+            _, at, self.found = min(matches)
+            return text[:at]
         places = range(max(len(text) - self._longest, 0), len(text))
         cut = next((at for at in places if text[at:] in self._starts), len(text))
         self._held = text[cut:]

@@ -1,10 +1,29 @@
-"""An OpenAI-compatible server over the library. It holds no chat logic: `apply` and `stream` do that work.
+"""The HTTP server: routes, access, stored responses and metrics. The protocols and the library do the chat's work.
 
-request ──▶ Completion ──▶ Job ──▶ Engine ──▶ Outputs ──▶ Reply ──▶ chunks, or one message
+    body ──frontend──▶ Request, Job ──▶ Engine ──▶ Outputs ──generation──▶ stream events, or one whole reply
+
+The event loop only moves bytes and tokens. `workers` runs all that can be slow.
 """
 
+from chatcodec.engines import ApiError, Engine, Facts, Job, Logprob, Output, Sampling
 from chatcodec.engines.embedded import Embedded
 from chatcodec.engines.upstream import Upstream
-from chatcodec.server.app import create_app
+from chatcodec.server.app import create_app, create_routes
+from chatcodec.server.store import MemoryStore, Store, ValkeyStore
 
-__all__ = ["Embedded", "Upstream", "create_app"]
+__all__ = [
+    "ApiError",
+    "Embedded",
+    "Engine",
+    "Facts",
+    "Job",
+    "Logprob",
+    "MemoryStore",
+    "Output",
+    "Sampling",
+    "Store",
+    "Upstream",
+    "ValkeyStore",
+    "create_app",
+    "create_routes",
+]

@@ -5,12 +5,15 @@ granted, and if it rebinds its own name to 127.0.0.1, that name is in the Host h
 """
 
 import hmac
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
 from chatcodec.engines import ApiError
+
+_LONGEST_HOST = 100
 
 
 def is_loopback(host: str) -> bool:
@@ -22,12 +25,14 @@ def is_loopback(host: str) -> bool:
 
 def check_caller(headers: Headers, api_key: str | None) -> None:
     if api_key is None:
-        if not is_loopback(_host_name(headers.get("host", ""))):
+        if not _names_loopback(headers.get("host", "")[:_LONGEST_HOST]):
             raise ApiError(403, "a server with no --api-key answers only at localhost or a loopback address")
         return
-    scheme, _, given = headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode("latin-1"), api_key.encode()):
-        raise ApiError(401, "send the server's key as `Authorization: Bearer KEY`", code="invalid_api_key")
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    offered = token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")
+    if not any(hmac.compare_digest(key.strip().encode("latin-1"), api_key.encode()) for key in offered if key):
+        remedy = "send the server's key as `Authorization: Bearer KEY`, or as `x-api-key: KEY`"
+        raise ApiError(401, remedy, code="invalid_api_key")
 
 
 def check_json(headers: Headers) -> None:
@@ -35,8 +40,9 @@ def check_json(headers: Headers) -> None:
         raise ApiError(415, "send the body with `Content-Type: application/json`")
 
 
-def _host_name(header: str) -> str:
+@lru_cache(16)
+def _names_loopback(header: str) -> bool:
     try:
-        return urlsplit(f"//{header}").hostname or ""
+        return len(header) < _LONGEST_HOST and is_loopback(urlsplit(f"//{header}").hostname or "")
     except ValueError:
-        return ""
+        return False

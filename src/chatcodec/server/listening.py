@@ -18,7 +18,7 @@ def bind(host: str, port: int, has_key: bool) -> socket.socket:
         listener = socket.socket(family, kind, protocol)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-        listener.listen()
+        listener.listen(socket.SOMAXCONN)
     except (OSError, UnicodeError) as error:
         raise LoadError(f"cannot serve on {host}, port {port}: {error}; choose another --host or --port") from None
     return listener
@@ -37,6 +37,7 @@ def server_for(app: ASGIApp, grace: int = 5) -> uvicorn.Server:
             log_level="warning",
             access_log=False,
             proxy_headers=False,
+            server_header=False,
             ws="none",
             timeout_graceful_shutdown=grace,
         )

@@ -1,11 +1,10 @@
-"""Sends a completion, and ends it as soon as its client has left.
+"""The HTTP responses. A generation ends as soon as its client has left.
 
 A stream's status goes out with its first bytes. A fault before them is an HTTP error, and one after them an event.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 from typing import Any
 
 import msgspec
@@ -13,8 +12,9 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from chatcodec.engines import ApiError
-from chatcodec.protocols.errors import as_api_error
-from chatcodec.server.completion import Completion
+from chatcodec.protocols import Writer
+from chatcodec.server.generation import Generation, Shared
+from chatcodec.server.monitor import CLIENT_LEFT, Visit
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -25,76 +25,86 @@ _ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}
 
 
 def json_response(value: Any, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, _ERROR_HEADERS.get(status), "application/json")
+    """`value` may be bytes, which are JSON already."""
+    data = value if type(value) is bytes else msgspec.json.encode(value)
+    return Response(data, status, _ERROR_HEADERS.get(status), "application/json")
 
 
-def error_response(error: ApiError) -> Response:
-    return json_response(error.body(), error.status)
+def error_response(error: ApiError, writer: type[Writer]) -> Response:
+    return json_response(writer.error_body(error), error.status)
 
 
-class CompletionResponse(Response):
-    """`keep_alive` is the seconds between a stream's comments, which go on through a queue, a prompt or a long call."""
+class GenerationResponse(Response):
+    """A stream that is silent for `keep_alive` seconds, as in a queue, gets an empty event."""
 
-    def __init__(self, begin: Callable[[], Awaitable[Completion]], keep_alive: float) -> None:
+    def __init__(
+        self, begin: Callable[[], Awaitable[Generation]], protocol: type[Writer], visit: Visit, shared: Shared
+    ) -> None:
+        super().__init__()
+        self.raw_headers.clear()  # What a caller adds here goes out with ours.
         self._begin = begin
-        self._keep_alive = keep_alive
-        self._is_stream = False
+        self._protocol = protocol
+        self._visit = visit
+        self._monitor = shared.monitor
+        self._keep_alive = shared.keep_alive
+        self._stream: Writer | None = None
         self._has_begun = False
+        self._is_silent = True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         try:
-            answer = await self._watch(receive)
-        except asyncio.CancelledError:  # The server has waited long enough to shut down.
-            fault: BaseException | None = ApiError(503, "the server is shutting down")
-        else:
-            if answer.cancelled():
-                return
-            fault = answer.exception()
-        if fault and self._has_begun:
-            await self._write(_event(as_api_error(fault).body()), more=False)
-        elif whole := error_response(as_api_error(fault)) if fault else answer.result():
-            await whole(scope, receive, send)
-        else:
-            await self._write(b"data: [DONE]\n\n", more=False)
+            try:
+                data, error = await self._watch(receive), None
+            except asyncio.CancelledError:  # The server has waited long enough to shut down.
+                data, error = b"", self._visit.fail(ApiError(503, "the server is shutting down"))
+            except Exception as fault:
+                data, error = b"", self._visit.fail(fault)
+            if data is None:
+                self._visit.status = CLIENT_LEFT
+            elif self._stream and (self._has_begun or not error):
+                await self._write(self._stream.encode(self._stream.fail(error)) if error else data, more=False)
+            else:
+                whole = error_response(error, self._protocol) if error else json_response(data)
+                whole.raw_headers += self.raw_headers
+                await whole(scope, receive, send)
+        finally:
+            self._monitor.record(self._visit)
+        if self.background:
+            await self.background()
 
-    async def _watch(self, receive: Receive) -> asyncio.Task[Response | None]:
-        """The answer, once it is over. It is cancelled if the client leaves."""
+    async def _watch(self, receive: Receive) -> bytes | None:
+        """The answer's last bytes, or None if the client has left."""
         answer = asyncio.create_task(self._answer())
         leaving = asyncio.ensure_future(receive())  # The body has been read, so only a disconnection can come.
         tasks = (answer, leaving)
         try:
             while not (answer.done() or leaving.done()):
+                self._is_silent = True
                 done, _ = await asyncio.wait(tasks, timeout=self._keep_alive, return_when=asyncio.FIRST_COMPLETED)
-                if self._is_stream and not done:
-                    await self._write(b": keep-alive\n\n")
+                if self._stream and self._is_silent and not done:
+                    pings = self._stream.encode(self._stream.ping()) if self._has_begun else b""
+                    await self._write(pings + b": keep-alive\n\n")
         finally:
             answer.cancel()
             leaving.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        return answer
+        return None if answer.cancelled() else answer.result()
 
-    async def _answer(self) -> Response | None:
-        completion = await self._begin()
-        if not completion.delivery.stream:
-            return json_response(await completion.whole())
-        self._is_stream = True
-        async with aclosing(completion.chunks()) as batches:
-            async for chunks in batches:
-                await self._write(b"".join(map(_event, chunks)))
-        return None
+    async def _answer(self) -> bytes:
+        generation = await self._begin()
+        writer, visit = generation.writer, self._visit
+        visit.ignored, visit.replies = writer.request.ignored, writer.replies
+        self._stream = writer if writer.request.stream else None
+        return await generation.run(self._write, visit)
 
     async def _write(self, data: bytes, more: bool = True) -> None:
+        self._is_silent = False
         if not self._has_begun:
+            assert self._stream
             self._has_begun = True
-            await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+            data = self._stream.encode(self._stream.begin()) + data
+            await self._send(
+                {"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS + self.raw_headers}
+            )
         await self._send({"type": "http.response.body", "body": data, "more_body": more})
-
-
-def _event(value: Any) -> bytes:
-    data = msgspec.json.encode(value)
-    if not data.isascii():
-        # Clients that split lines as Python's `splitlines` does would cut an event at these.
-        for character in "\x85\u2028\u2029":
-            data = data.replace(character.encode(), b"\\u%04x" % ord(character))
-    return b"data: %b\n\n" % data

@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet
 LLAMA_CPP_PYTHON := 0.3.38
 CORE := jinja request learning formats parsing grammar tokens loading masks server
 
-.PHONY: demo test test-plain test-hosted lint test-engines bench
+.PHONY: demo test test-plain test-hosted lint test-engines test-clients bench
 
 demo: $(VENV)/core
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,16 @@ lint: $(VENV)/dev
 
 test-engines: $(VENV)/engines $(CACHE)/llama.cpp/bin/llama-server $(CACHE)/smol.gguf
 	PATH="$$PATH:$(CACHE)/llama.cpp/bin" CHATCODEC_GGUF="$(CACHE)/smol.gguf" $(BIN)/python -m pytest -q -m engines
+
+# The latest release of each client. It needs Node.js 26.
+test-clients: $(VENV)/test $(CACHE)/valkey/bin/valkey-server
+	test -d $(CACHE)/clients/venv || $(PYTHON) -m venv $(CACHE)/clients/venv
+	$(CACHE)/clients/venv/bin/python -m pip install --quiet --upgrade --prefer-binary \
+		anthropic langchain langchain-openai litellm openai openai-agents "pydantic-ai-slim[openai]"
+	npm install --prefix $(CACHE)/clients --no-package-lock --no-audit --no-fund --no-update-notifier \
+		ai@latest @ai-sdk/openai@latest zod@latest @openai/codex@latest
+	PATH="$$PATH:$(CACHE)/valkey/bin" CHATCODEC_CLIENTS="$(CACHE)/clients" \
+		$(BIN)/python -m pytest -q -m "not engines" tests/clients tests/server/test_store.py
 
 bench: $(VENV)/dev
 	$(BIN)/python benchmarks/run.py $(PARTS)
@@ -66,6 +76,9 @@ $(VENV)/engines: $(VENV)/dev
 
 $(CACHE)/llama.cpp/bin/llama-server:
 	micromamba create --yes --quiet --prefix $(CACHE)/llama.cpp --channel conda-forge llama.cpp
+
+$(CACHE)/valkey/bin/valkey-server:
+	micromamba create --yes --quiet --prefix $(CACHE)/valkey --channel conda-forge valkey-server
 
 $(CACHE)/smol.gguf: | $(VENV)/dev
 	mkdir -p $(CACHE)

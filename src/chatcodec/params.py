@@ -233,7 +233,7 @@ class ChatParams:
         return self._rollout or Rollout.start(self._rendered, self.tokenize_prompt(tokenizer))
 
     def without_history(self) -> ChatParams:
-        """A copy whose pickle holds the prompt and not the messages. It gives grammars and parses, and cannot extend."""
+        """A copy that holds the prompt and not the messages. It has grammars and parses, but cannot extend."""
         rendered, copy = self._rendered, ChatParams.__new__(ChatParams)
         request = replace(rendered.request, messages=[], documents=None)
         vars(copy).update(vars(self), _opening=self._opening, _past_calls=self._past_calls)

@@ -1,28 +1,31 @@
-"""Fuzzes the template compiler against Jinja's own result, and for ways out of the sandbox.
+"""Fuzzes the template compiler: against Jinja's own result, for ways out of the sandbox, and for work that is not paid.
 
 Run it as `python fuzz/compiler.py -max_total_time=600`.
 """
 
-import sys
 import warnings
-from pathlib import Path
+from math import inf
 
 import atheris
+from harness import fuzz
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 with atheris.instrument_imports(include=["chatcodec"]):
-    from chatcodec import ChatError
+    import chatcodec.jinja.compiler  # noqa: F401
+    from chatcodec import ChatError, Limits
     from chatcodec.jinja import Program
 
+from jinja.costly_templates import costly_template
 from random_templates import LIMITS, PRIVATE, VARIABLES, Writer, compare, escape_attempts
 
 warnings.simplefilter("ignore")
+PRICES_ONLY = Limits(steps=400_000, seconds=inf)
+"""With no clock to stop it, work that costs more than it pays runs into the harness's limits."""
 
 
-def run(source):
+def run(source, limits=LIMITS, with_spans=False):
     """Only a ChatError may come out."""
     try:
-        return Program(source, {}, LIMITS).run(dict(VARIABLES), None)[0]
+        return Program(source, {}, limits).run(dict(VARIABLES), None, with_spans)[0]
     except ChatError:
         return ""
 
@@ -33,16 +36,17 @@ def one_input(data):
     def choose(options):
         return options[provider.ConsumeIntInRange(0, len(options) - 1)]
 
-    writer, mode = Writer(choose), choose(range(4))
+    writer, mode = Writer(choose), choose(range(6))
     if mode == 0:
         run(provider.ConsumeUnicode(400))
     elif mode == 1:
         source = choose(escape_attempts(writer.expression(2), choose(PRIVATE)))
         assert run(source) in ("", "False"), source
+    elif mode < 4:
+        run(costly_template(choose), PRICES_ONLY, with_spans=mode == 3)
     else:
         compare(writer.template())
 
 
 if __name__ == "__main__":
-    atheris.Setup(sys.argv, one_input)
-    atheris.Fuzz()
+    fuzz(one_input, "-len_control=0", "-max_len=400")

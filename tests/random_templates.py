@@ -146,7 +146,7 @@ JINJA = ImmutableSandboxedEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=[LoopControlExtension], optimized=False
 )
 JINJA.filters["tojson"] = _tojson
-LIMITS = Limits(steps=50_000, output_chars=100_000)
+LIMITS = Limits(steps=200_000, output_chars=100_000)
 _PYTHON_OBJECT = re.compile(r"(?i) at 0x|0x7f|(<|&lt;|%3c)(function|bound|built-in|macro)")
 
 

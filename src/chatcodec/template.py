@@ -172,7 +172,7 @@ class ChatTemplate:
     def _tool_list_cache(self, tools: Any) -> ToolListCache:
         key = self._pipeline.token, (data := cache_key(tools))
         known = _TOOL_LISTS.get(key)
-        return known or _TOOL_LISTS.put(key, ToolListCache(exact.tool_list(tools), len(data)), len(data) + 1000)
+        return known or _TOOL_LISTS.put(key, ToolListCache(exact.tool_list(tools)), len(data) + 1000)
 
     def apply(
         self, request: Any = None, now: datetime | None = None, trusted_roles: Collection[str] = (), **fields: Any

@@ -164,6 +164,7 @@ def test_allowances_grow_with_the_request():
         ("{% macro f() %}\n{{ 'a' + 1 }}\n{% endmacro %}\n{{ f() }}", 2, "concatenate"),
         ("\n{{ 1|nope }}", 2, "no filter named 'nope'"),
         ("\n{% include 'other' %}", 2, "another file"),
+        ("{{ {}.pop(7 ** 9999) }}", 1, "no such key"),
         ("{% break %}", 1, "outside a loop"),
     ],
 )

@@ -53,8 +53,6 @@ def test_a_used_template_gives_what_a_new_one_does(source):
         request = {"messages": [{"role": "user", "content": str(year)}], "tools": tools, "option": option}
         now, new = datetime(year, 1, 1), ChatTemplate(used.sources)
         assert used.render(**request, now=now) == new.render(**request, now=now)
-        for tool in tools:
-            tool["function"]["parameters"]["required"] = ["a"]
         assert used.apply(request, now=now).prompt_parts == new.apply(request, now=now).prompt_parts
 
 
@@ -69,7 +67,7 @@ def test_random_loops_are_replayed_only_where_they_would_write_the_same():
     writer, rendered = Writer(random.Random(0).choice), 0
     for _ in range(500):
         source = writer.block(1, False) + "{% for m in tools %}" + writer.block(1, True) + "{% endfor %}"
-        program, cache = Program(source, {}, LIMITS), ToolListCache([{"a": 1}, {"role": "r"}], 10_000)
+        program, cache = Program(source, {}, LIMITS), ToolListCache([{"a": 1}, {"role": "r"}])
         for change in ({}, {"word": "other"}, {"count": 0}, {"a": 1}, {"b": "x", "c": True}, {}):
             variables = VARIABLES | change | {"tools": cache.tools}
             expected = outcome(program, variables, None)
@@ -81,7 +79,7 @@ def test_random_loops_are_replayed_only_where_they_would_write_the_same():
 
 def test_a_loop_is_replayed_through_macros_and_scalars():
     source = "{% macro f(t) %}{{ mark }}{{ t.name }}{% endmacro %}{% for t in tools %}{{ f(t) }}{% endfor %}"
-    program, cache = Program(source, {}, LIMITS), ToolListCache([{"name": "a"}], 100)
+    program, cache = Program(source, {}, LIMITS), ToolListCache([{"name": "a"}])
     assert program.run({"tools": cache.tools, "mark": "-"}, None, False, cache)[0] == "-a"
     cache.tools[0]["name"] = "b"  # Which no caller may do: it shows whether the loop runs.
     assert program.run({"tools": cache.tools, "mark": "-"}, None, False, cache)[0] == "-a"

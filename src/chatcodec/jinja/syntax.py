@@ -9,8 +9,10 @@ from jinja2.compiler import find_undeclared
 from jinja2.ext import Extension, LoopControlExtension
 from jinja2.parser import Parser
 
-from chatcodec.base.errors import TemplateError
+from chatcodec.base.errors import LimitError, TemplateError
+from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 
+_WORK_PER_NODE = 32
 IMPLICIT_PARAMETERS = ("caller", "kwargs", "varargs")
 
 
@@ -42,6 +44,32 @@ def walk(*roots: nodes.Node) -> Iterator[nodes.Node]:
         node = stack.pop()
         yield node
         stack += node.iter_child_nodes()
+
+
+def check_complexity(tree: nodes.Template, limits: Limits) -> None:
+    """Refuse a template that would take too long to compile. Real ones use a small part of what is allowed.
+
+    Each node takes time, and is looked at again for each level above it. Each block copies what is known of each name.
+    """
+    work = blocks = bindings = 0
+    names: set[str] = set()
+    stack: list[tuple[nodes.Node, int]] = [(tree, 0)]
+    while stack:
+        node, depth = stack.pop()
+        work += _WORK_PER_NODE + depth
+        blocks += "body" in node.fields
+        if type(node) is nodes.Name:
+            names.add(node.name)
+            bindings += node.ctx != "load"
+        stack += ((child, depth + 1) for child in node.iter_child_nodes())
+    work += blocks * (len(names) + bindings + blocks) // 8
+    check_compiler_work(work, limits)
+
+
+def check_compiler_work(work: int, limits: Limits) -> None:
+    """A unit takes up to about 2 µs and 250 bytes, as one character of the Python source does."""
+    if work > 2 * max(limits.template_chars, DEFAULT_LIMITS.template_chars):
+        raise LimitError("the template has too many parts to compile; if that is intended, raise Limits.template_chars")
 
 
 def chain(node: nodes.BinExpr) -> list[nodes.Expr]:

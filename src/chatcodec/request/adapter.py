@@ -73,7 +73,7 @@ class Adapter:
                 "(start from `chatcodec inspect MODEL --format`) and pass it as ChatTemplate(..., format=)",
                 "tools",
             )
-        shown = ToolListCache(schemas.repair(given, self.repairs(), limits, notes), len(key))
+        shown = ToolListCache(schemas.repair(given, self.repairs(), limits, notes))
         return Toolkit(given, shown, {tool.name: tool for tool in map(as_record, given)}, notes, key)
 
     def fit(

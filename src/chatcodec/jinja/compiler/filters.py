@@ -8,11 +8,11 @@ from jinja2 import nodes
 
 from chatcodec.jinja import tojson
 from chatcodec.jinja.compiler.calls import arguments
-from chatcodec.jinja.compiler.expressions import Expressions, Rules
-from chatcodec.jinja.compiler.values import Known, Value, twice
+from chatcodec.jinja.compiler.expressions import ExpressionCompiler, Rules
+from chatcodec.jinja.compiler.values import Expression, Known, paid, twice
 from chatcodec.jinja.runtime import library
 
-_TEXT_FILTERS = {"trim": ".strip()", "lower": ".lower()", "upper": ".upper()", "string": ""}
+_TEXT_FILTERS = {"trim": ".strip()", "lower": ".lower()", "upper": ".upper()", "capitalize": ".capitalize()"}
 _INLINE_TESTS = {
     "boolean": "(type({}) is bool)",
     "defined": "(type({}) is not Undefined)",
@@ -33,33 +33,35 @@ def _constant(node: nodes.Node) -> Any:
     return node.value
 
 
-def _filter(compiler: Expressions, node: nodes.Filter) -> Value:
+def _filter(compiler: ExpressionCompiler, node: nodes.Filter) -> Expression:
     operand, name = compiler.code(node.node) if node.node else compiler.block_text, node.name
     function, rest = _named(compiler, library.FILTERS, "filter", name), arguments(compiler, node, compiler.code)
     first, again = twice(operand)
     if name == "tojson" and not (node.dyn_args or node.dyn_kwargs):
         with suppress(TypeError):  # Options that are no constants, or that are wrong, are left for the render.
             write = tojson.writer(*map(_constant, node.args), **{str(k.key): _constant(k.value) for k in node.kwargs})
-            return Value(f"{compiler.source.constant(write)}(s, {operand})", Known.TEXT)
+            return Expression(f"{compiler.source.constant(write)}(s, {operand})", Known.TEXT)
     if name in ("length", "count") and not rest:
-        return Value(f"len({operand})", Known.NUMBER)
+        return Expression(f"len({operand})", Known.NUMBER)
     if name in _TEXT_FILTERS and not rest:
-        check = compiler.is_small_text(first, again)
-        return Value(f"({again}{_TEXT_FILTERS[name]} if {check} else {function}(s, {again}))", Known.TEXT)
+        usual = f"{paid(again)}{_TEXT_FILTERS[name]} if {compiler.is_text(first)}"
+        return Expression(f"({usual} else {function}(s, {again}))", Known.TEXT)
+    if name == "string" and not rest:
+        return Expression(f"({again} if isinstance({first}, str) else s.text({again}))", Known.TEXT)
     if name == "items" and not rest:
-        return Value(f"(iter({again}.items()) if type({first}) is dict else {function}(s, {again}))")
+        return Expression(f"(iter({again}.items()) if type({first}) is dict else {function}(s, {again}))")
     kind = Known.TEXT if name in ("tojson", "join", "replace", "upper", "lower", "capitalize") else Known.NOTHING
-    return Value(f"{function}(s, {operand}{rest})", kind)
+    return Expression(f"{function}(s, {operand}{rest})", kind)
 
 
-def _test(compiler: Expressions, node: nodes.Test) -> Value:
+def _test(compiler: ExpressionCompiler, node: nodes.Test) -> Expression:
     operand, rest = compiler.key(node.node), arguments(compiler, node, compiler.key)
     if node.name in _INLINE_TESTS and not rest and type(node.node) is not nodes.Const:
-        return Value(_INLINE_TESTS[node.name].format(operand), Known.NUMBER)
-    return Value(f"{_named(compiler, library.TESTS, 'test', node.name)}({operand}{rest})", Known.NUMBER)
+        return Expression(_INLINE_TESTS[node.name].format(operand), Known.NUMBER)
+    return Expression(f"{_named(compiler, library.TESTS, 'test', node.name)}(s, {operand}{rest})", Known.NUMBER)
 
 
-def _named(compiler: Expressions, table: dict[str, Callable[..., Any]], what: str, name: str) -> str:
+def _named(compiler: ExpressionCompiler, table: dict[str, Callable[..., Any]], what: str, name: str) -> str:
     """An unknown name fails only when it is reached: Jinja lets a branch that is never taken have one."""
     return compiler.source.constant(table.get(name) or (lambda *_, **__: library.named(table, what, name)))
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from jinja2 import nodes
 
 from chatcodec.base.errors import TemplateError
-from chatcodec.jinja.compiler.expressions import Expressions
-from chatcodec.jinja.compiler.output import Output
+from chatcodec.jinja.compiler.expressions import ExpressionCompiler
+from chatcodec.jinja.compiler.output import OutputWriter
 from chatcodec.jinja.compiler.scopes import Scopes
 from chatcodec.jinja.compiler.source import PythonSource
-from chatcodec.jinja.compiler.values import Known, KnownLoop, KnownMessage, Value
+from chatcodec.jinja.compiler.values import Expression, Known, KnownLoop, KnownMessage
 from chatcodec.jinja.syntax import literal_text, walk
 
 type BlockWriter = Callable[[Sequence[nodes.Node]], None]
@@ -21,7 +21,12 @@ type BlockWriter = Callable[[Sequence[nodes.Node]], None]
 
 class Loops:
     def __init__(
-        self, source: PythonSource, scopes: Scopes, expressions: Expressions, output: Output, block: BlockWriter
+        self,
+        source: PythonSource,
+        scopes: Scopes,
+        expressions: ExpressionCompiler,
+        output: OutputWriter,
+        block: BlockWriter,
     ) -> None:
         self._source, self._scopes, self._expressions, self._output = source, scopes, expressions, output
         self._block = block
@@ -33,11 +38,12 @@ class Loops:
             with self._scopes.function() as function:
                 rest, recurse, depth = (source.variable() for _ in range(3))
                 source.rewrite(function.header, f"def {function.name}({rest}, {recurse}, depth=0):")
-                source.write(f"{depth} = depth; s.spend(4)")
+                source.write(f"{depth} = depth")
                 start = source.store("len(out)")
-                self._loop(node, Value(rest), f", {recurse}, {depth}")
+                with source.call_paid():
+                    self._loop(node, Expression(rest), f", {recurse}, {depth}")
                 source.write(f"return s.take({start}, join)")
-            self._output.print_value(Value(f"{function.name}({items}, {function.name})"))
+            self._output.print_value(Expression(f"{function.name}({items}, {function.name})"))
         elif type(node.iter) is nodes.Name and node.iter.name.endswith("tools") and not node.else_:
             with self._scopes.function() as function:  # `ToolListCache` may replay it.
                 source.rewrite(function.header, f"def {function.name}():")
@@ -52,7 +58,7 @@ class Loops:
             raise TemplateError(f"`{word}` is outside a loop", node.lineno)
         self._source.write(f"s.take({captures[0]}, join); {word}" if captures else word)
 
-    def _loop(self, node: nodes.For, items: Value, recursion: str = "") -> None:
+    def _loop(self, node: nodes.For, items: Expression, recursion: str = "") -> None:
         source, scopes, outer = self._source, self._scopes, self._scopes.captures
         lazy = bool(recursion) or (node.test is not None and self._may_change(node.test))
         sequence = source.store(items.code)
@@ -89,8 +95,8 @@ class Loops:
     def _listed(self, variable: str, by_index: bool = False) -> str:
         """A statement that leaves in `variable` items that have a length, and that the loop cannot change."""
         if self._scopes.mutates:
-            return f"{variable} = list({variable})"
-        return f"if type({variable}) {'is not list' if by_index else 'not in SIZED'}: {variable} = list({variable})"
+            return f"{variable} = s.listed({variable})"
+        return f"if type({variable}) {'is not list' if by_index else 'not in SIZED'}: {variable} = s.listed({variable})"
 
     def _may_change(self, test: nodes.Node) -> bool:
         """Whether a loop's body can change what its `if` says of later items, which Jinja tests as it goes."""

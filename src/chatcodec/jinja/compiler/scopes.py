@@ -19,8 +19,11 @@ from jinja2.idtracking import VAR_LOAD_ALIAS, VAR_LOAD_PARAMETER, VAR_LOAD_RESOL
 from chatcodec.base.errors import TemplateError
 from chatcodec.jinja.compiler.source import PythonSource
 from chatcodec.jinja.compiler.values import Kind, Known, KnownLoop, KnownNamespace
-from chatcodec.jinja.runtime import library, sandbox
+from chatcodec.jinja.runtime import costs, library
 from chatcodec.jinja.syntax import Survey, walk
+
+_MOST_INPUTS = 64
+"""A loop that reads more is never replayed."""
 
 
 class _InitialValue(NamedTuple):
@@ -43,7 +46,7 @@ class NestedFunction(NamedTuple):
 class Scopes:
     def __init__(self, source: PythonSource, survey: Survey, defaults: Mapping[str, str]) -> None:
         self.source, self.survey, self._defaults = source, survey, defaults
-        self.mutates = any(survey.attributes & names for names in sandbox.MUTATORS.values())
+        self.mutates = any(survey.attributes & names.keys() for names in costs.MUTATORS.values())
         """Whether the template may change a list or dict."""
         self.kinds: dict[str, Kind] = {}
         """By variable, at this point. Jinja resets a loop's variables each round, so one pass is right."""
@@ -162,7 +165,12 @@ class Scopes:
         for line, loop in self.tool_loops.items():
             inputs = sorted(loop.inputs)
             for macro in filter(None, map(self.macros.get, inputs)):  # The list grows as it is read.
+                if len(inputs) > _MOST_INPUTS:
+                    break
                 inputs += sorted(macro.inputs.difference(inputs))
+            if len(inputs) > _MOST_INPUTS:
+                self.source.rewrite(line, f"{loop.name}()")
+                continue
             # Such a variable holds its macro, or else what it held before the macro's definition was reached.
             codes = (
                 f"MISSING if type({each}) is Macro else {each}" if each in self.macros else each for each in inputs

@@ -10,9 +10,10 @@ from typing import Any
 
 from jinja2 import Undefined
 
+from chatcodec.jinja.runtime.run import SMALL_VALUE_STEPS
 from chatcodec.jinja.spans import TemplateText
 
-_NODES_PER_STEP = 8
+NODES_PER_STEP = 8
 
 
 class PythonSource:
@@ -26,7 +27,9 @@ class PythonSource:
         self.origin = 1
         self.constants: dict[str, Any] = {}
         self.nodes = 0
-        """How many nodes of expressions have been compiled. Code is priced by them."""
+        """How many lines and nodes of expressions have been compiled. Code is priced by them."""
+        self.held = 0
+        """In steps: the most memory that the variables and small values of the code so far can take."""
         self._depth = self._variables = 0
         self._shared: dict[tuple[type, str], str] = {}
 
@@ -34,6 +37,7 @@ class PythonSource:
         """Add a line. Returns its number, for `rewrite` and `extend`."""
         self.lines.append(" " * self._depth + code)
         self.origins.append(self.origin)
+        self.count()
         return len(self.lines) - 1
 
     def rewrite(self, number: int, code: str) -> None:
@@ -53,9 +57,23 @@ class PythonSource:
             self.write()
         self._depth -= 1
 
+    def count(self, makes_value: bool = False) -> None:
+        """Add a line or a node to the price of the code."""
+        self.nodes += 5 if makes_value else 1
+        self.held += SMALL_VALUE_STEPS if makes_value else 2
+
+    @contextmanager
+    def call_paid(self) -> Iterator[None]:
+        """Around the body of a function that may recurse: each call pays for its steps and holds its variables."""
+        nodes, held, entry = self.nodes, self.held, self.write()
+        yield
+        held, steps = self.held - held, self.steps_since(nodes) + 4
+        self.rewrite(entry, f"s.held += {held}; s.credit -= {steps}; s.credit < 0 and s.check()")
+        self.write(f"s.held -= {held}")
+
     def steps_since(self, nodes: int) -> int:
         """The price of the code that was compiled since `self.nodes` had this value."""
-        return 1 + (self.nodes - nodes) // _NODES_PER_STEP
+        return 1 + (self.nodes - nodes) // NODES_PER_STEP
 
     def variable(self) -> str:
         self._variables += 1

@@ -9,17 +9,19 @@ from jinja2 import nodes
 
 from chatcodec.base.errors import TemplateError
 from chatcodec.jinja.compiler.calls import arguments
-from chatcodec.jinja.compiler.expressions import Expressions
+from chatcodec.jinja.compiler.expressions import ExpressionCompiler
 from chatcodec.jinja.compiler.loops import Loops
-from chatcodec.jinja.compiler.output import Output
+from chatcodec.jinja.compiler.output import OutputWriter
 from chatcodec.jinja.compiler.scopes import Scopes
 from chatcodec.jinja.compiler.source import PythonSource
-from chatcodec.jinja.compiler.values import Value
+from chatcodec.jinja.compiler.values import Expression, stored
 from chatcodec.jinja.syntax import IMPLICIT_PARAMETERS, Signature
 
 
 class Statements:
-    def __init__(self, source: PythonSource, scopes: Scopes, expressions: Expressions, output: Output) -> None:
+    def __init__(
+        self, source: PythonSource, scopes: Scopes, expressions: ExpressionCompiler, output: OutputWriter
+    ) -> None:
         self._source, self._scopes, self._expressions, self._output = source, scopes, expressions, output
         self._loops = Loops(source, scopes, expressions, output, self.block)
 
@@ -51,10 +53,10 @@ class Statements:
             case nodes.FilterBlock():
                 output.print_value(self._capture(node))
             case nodes.Macro():
-                self._assign(nodes.Name(node.name, "store", lineno=node.lineno), Value(self._macro(node)))
+                self._assign(nodes.Name(node.name, "store", lineno=node.lineno), Expression(self._macro(node)))
             case nodes.CallBlock():
                 rest = arguments(expressions, node.call, expressions.argument, caller=self._macro(node))
-                output.print_value(Value(f"call(s, {expressions.code(node.call.node)}{rest})"))
+                output.print_value(Expression(f"call(s, {expressions.code(node.call.node)}{rest})"))
             case nodes.With() | nodes.Scope() | nodes.Block():
                 pairs = (
                     zip(node.targets, list(map(expressions.value, node.values)), strict=True)
@@ -91,10 +93,11 @@ class Statements:
             scopes.kinds = {name: kind for name, kind in scopes.kinds.items() if kinds.get(name) is kind}
             scopes.assigned &= assigned
 
-    def _assign(self, target: nodes.Node, value: Value) -> None:
-        self._source.write(f"{self._scopes.target(target, value.kind)} = {value.code}")
+    def _assign(self, target: nodes.Node, value: Expression) -> None:
+        code = stored(value) if type(target) is nodes.NSRef else value.code
+        self._source.write(f"{self._scopes.target(target, value.kind)} = {code}")
 
-    def _capture(self, node: nodes.AssignBlock | nodes.FilterBlock) -> Value:
+    def _capture(self, node: nodes.AssignBlock | nodes.FilterBlock) -> Expression:
         """The text of a block, after its filter."""
         scopes, expressions = self._scopes, self._expressions
         with scopes.frame(node):
@@ -107,21 +110,19 @@ class Statements:
             return expressions.value(node.filter) if node.filter else taken
 
     def _macro(self, node: nodes.Macro | nodes.CallBlock) -> str:
-        source, scopes, signature, start = self._source, self._scopes, Signature.of(node), self._source.nodes
+        source, scopes, signature = self._source, self._scopes, Signature.of(node)
         if len(set(signature.parameters)) < len(signature.parameters):
             raise TemplateError(f"macro {signature.name!r} repeats a parameter", node.lineno)
         defaults = dict(zip(reversed(signature.parameters), reversed(node.defaults), strict=False))
-        with scopes.function() as function, scopes.frame(node, *signature.extras):
+        with scopes.function() as function, source.call_paid(), scopes.frame(node, *signature.extras):
             variables = {name: scopes.variable(name) for name in (*signature.parameters, *signature.extras)}
             source.rewrite(function.header, f"def {function.name}({', '.join(variables.values())}):")
-            charge = source.write()
             absent = {name: source.store(f"{variables[name]} is MISSING") for name in defaults}
             for name, variable in variables.items():
                 source.write(f"if {variable} is MISSING: {variable} = {source.undefined(name)}")
             for name in reversed(defaults):
                 source.write(f"if {absent[name]}: {variables[name]} = {self._expressions.code(defaults[name])}")
             self.block(node.body)
-            source.rewrite(charge, f"s.credit -= {source.steps_since(start) + 4}; s.credit < 0 and s.check()")
         if scopes.survey.bindings[signature.name] == 1 and signature.name not in (*IMPLICIT_PARAMETERS, "loop"):
             scopes.macros[scopes.variable(signature.name)] = function
         return f"Macro({source.constant(signature)}, {function.name})"

@@ -1,11 +1,15 @@
 """A compiled expression, and what the compiler is sure of about its value."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from jinja2 import nodes
+
 from chatcodec.jinja.runtime.run import SMALL
 
+_LONGEST_INLINE_LITERAL = 32
 LONGEST_INLINE_SUM = 12
 """So many texts may be joined first and paid for after."""
 
@@ -52,7 +56,7 @@ class KnownLoop:
 type Kind = Known | KnownMessage | KnownNamespace | KnownLoop
 
 
-class Value(NamedTuple):
+class Expression(NamedTuple):
     """A Python expression that needs no further parentheses."""
 
     code: str
@@ -64,6 +68,34 @@ def twice(code: str) -> tuple[str, str]:
     return (code, code) if code.isidentifier() else (f"t := {code}", "t")
 
 
-def paid(code: str) -> str:
+def is_short_constant(node: nodes.Node) -> bool:
+    """Whether comparing with it takes no time, and searching for it no more than reading does."""
+    if type(node) is not nodes.Const:
+        return False
+    if isinstance(node.value, str):
+        return len(node.value) <= _LONGEST_INLINE_LITERAL
+    return not isinstance(node.value, int) or node.value < 2**30
+
+
+def formatted(codes: Iterable[str]) -> str:
+    """Code for texts or numbers as one string. An f-string is the quickest way, and generated code has no quotes."""
+    return "f'" + "".join(f"{{({code})}}" for code in codes) + "'"
+
+
+def as_text(value: Expression) -> str:
+    """Code for a value that is to be `formatted`. What is no text or number pays to become one."""
+    first, again = twice(value.code)
+    is_sure = value.kind in (Known.TEXT, Known.NUMBER)
+    return value.code if is_sure else f"({again} if type({first}) is str else s.text({again}))"
+
+
+def stored(value: Expression) -> str:
+    """Code for a value that goes into a namespace, where it can outlive the round of its loop."""
+    first, again = twice(value.code)
+    is_data = value.kind in (Known.TEXT, Known.NUMBER, Known.FRESH) or value.code == "None"
+    return value.code if is_data else f"({again} if type({first}) in DATA else s.used({again}))"
+
+
+def paid(code: str, free: int = SMALL) -> str:
     """`s.made(code)`, with no call for a small value."""
-    return f"(t if len(t := {code}) <= {SMALL} else s.made(t))"
+    return f"(t if len(t := {code}) <= {free} else s.made(t))"

@@ -3,23 +3,23 @@
 Agents send the same tools on every turn, and `{% for tool in tools %}` is most of a short render. The compiler proves
 from the tree which variables such a loop reads, itself or through its macros (see `compiler/scopes.py`), and passes
 their values. If those are only the tools and scalars, and the loop asks neither the clock nor chance, it can do nothing
-but write the same text again.
+but write the same text again. A replay is charged the steps and the time of the run that it stands for.
 """
 
 from collections.abc import Callable
 from io import BytesIO
 from pickle import Pickler
-from typing import Any, NoReturn
+from time import thread_time
+from typing import Any, NamedTuple, NoReturn
 
 from jinja2.runtime import Undefined
 
+from chatcodec.base.cache import MB, Cache
 from chatcodec.jinja import spans
 from chatcodec.jinja.runtime.run import Run
 
 _SCALARS = frozenset({str, spans.TemplateText, bool, int, type(None), object})
-_MOST_LOOPS = 8
 _LONGEST_SCALAR = 1000
-_CHARS_PER_BYTE = 8
 
 
 class _BuiltinsOnly(Pickler):
@@ -43,17 +43,28 @@ def data_key(value: Any) -> bytes | None:
     return key.getvalue()
 
 
-class ToolListCache:
-    """`tools` is shared between renders, and nothing may change it. `size` is about its size in bytes."""
+class _Replay(NamedTuple):
+    """What a loop wrote, and what that cost."""
 
-    def __init__(self, tools: Any, size: int) -> None:
+    pieces: list[str]
+    steps: int
+    seconds: float
+
+
+_REPLAYS: Cache[tuple[Any, ...], _Replay] = Cache(32 * MB)
+
+
+class ToolListCache:
+    """The tools that some requests have in common. Renders share `tools`, and nothing may change it."""
+
+    def __init__(self, tools: Any) -> None:
         self.tools = tools
-        self._room = _CHARS_PER_BYTE * size
-        self._written: dict[tuple[Any, ...], list[str]] = {}
+        self._token = object()
+        """It stands for the tools in keys, which so do not keep them alive."""
 
     def list_tools(self, run: Run, which: object, loop: Callable[[], None], *inputs: Any) -> None:
         """Run or replay a loop. `which` tells it from all other loops, and `inputs` are all that it reads."""
-        key = [which]
+        key = [self._token, which, run.held]
         for value in inputs:
             if (kind := type(value)) is Undefined or value is self.tools:
                 key.append(kind)
@@ -62,14 +73,24 @@ class ToolListCache:
             else:
                 loop()
                 return
-        if (pieces := self._written.get(tuple(key))) is not None:
-            run.spend(len(pieces))
-            run.allow(sum(map(len, pieces)))
-            run.out += pieces
-            return
-        start, repeatable, run.repeatable = len(run.out), run.repeatable, True
-        loop()
+        start = len(run.out)
+        if replay := _REPLAYS.get(tuple(key)):
+            run.replayed_seconds += replay.seconds
+        else:
+            replay = self._record(run, tuple(key), loop)
+        # From here on nothing tells a replay from a first run, so no limit depends on what was cached.
+        run.out[start:] = replay.pieces
+        run.spend(replay.steps)
+
+    def _record(self, run: Run, key: tuple[Any, ...], loop: Callable[[], None]) -> _Replay:
+        start, clock, repeatable, run.repeatable = len(run.out), thread_time(), run.repeatable, True
+        steps = run.priced(loop)
         pieces = run.out[start:]
-        if run.repeatable and len(self._written) < _MOST_LOOPS and sum(map(len, pieces)) < self._room:
-            self._written[tuple(key)] = spans.compacted(pieces)
+        run.check_size(size := sum(map(len, pieces)))
+        leaves = sum(len(spans.leaves(piece)) for piece in pieces)
+        steps += size // 8 + 4 * leaves
+        replay = _Replay(spans.compacted(pieces), steps, thread_time() - clock)
+        if run.repeatable:
+            _REPLAYS.put(key, replay)
         run.repeatable &= repeatable
+        return replay

@@ -1,5 +1,6 @@
 """A sample is what inference would see and write, on a template of each syntax and on every real one."""
 
+import json
 import re
 from functools import cache
 
@@ -87,17 +88,17 @@ def test_a_turn_that_is_vouched_for_would_pass_its_own_check(name, monkeypatch):
 
 def test_a_data_set_gets_the_same_samples_by_a_plan(name):
     template, tokenizer = load(name)
-    maker = SampleMaker(pipeline_of(template), tokenizer, train_reasoning=bool(template.format.reasoning))
-    for messages, tools in ((chat(2), None), (thinking(chat(2)), None), (thinking(loop("a")), TOOLS)):
-        for padding in ("a", "b", "A longer text", " Spaced", "/no_think"):  # The third goes by a plan.
-            changed = [m | {"content": padding + m["content"]} if m["content"] else m for m in messages]
-            if padding == "/no_think" and messages[1].get("reasoning_content"):
-                continue
-            fields = {"messages": changed, "tools": tools}
+    block = template.format.reasoning
+    maker = SampleMaker(pipeline_of(template), tokenizer, train_reasoning=bool(block))
+    cases = [(chat(2), None), (thinking(chat(2)), None), (thinking(chat(2), block), None), (thinking(loop("a")), TOOLS)]
+    for messages, tools in cases:
+        for new in ("a", "b", "A longer text", "\n\n Spaced", "\nSpaced", " Spaced"):  # The third goes by a plan.
+            text = re.sub("Ask|Ans|Why", lambda word, new=new: new + word[0], json.dumps(messages))
+            fields = {"messages": json.loads(text, strict=False), "tools": tools}
             samples, expected = maker.of_row(fields, True), maker.by_turn(fields)
             assert [sample.trained for sample in samples] == [sample.trained for sample in expected]
             assert [list(s.ids[: s.trained[-1].end]) for s in samples] == [s.ids[: s.trained[-1].end] for s in expected]
-        assert list(samples[-1].ids) == maker.whole(fields).ids
+            assert list(samples[-1].ids) == maker.whole(fields).ids
 
 
 def test_a_quoted_stop_or_header_stays_text(name):

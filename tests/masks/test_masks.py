@@ -190,6 +190,18 @@ def test_thinking_is_turned_on_for_reasoning_unless_the_caller_says_otherwise():
     assert trained(off) == [(1, "Ans1<|im_end|>")] and "reasoning was left out" in off.adaptations[0]
 
 
+def test_reasoning_that_the_template_strips_is_written_as_the_data_has_it():
+    template, tokenizer = make("hides reasoning")
+    encoded = template.encode([CHAT[0], say("assistant", "<think>\nWhy\n</think>\n\nAns")], None, tokenizer)
+    assert trained(encoded) == [(1, "Why\n</think>\n\nAns<|im_end|>")]
+
+
+def test_a_reasoning_tag_in_the_middle_of_an_answer_is_text():
+    template, tokenizer = make("forgets reasoning")
+    encoded = template.encode([CHAT[0], say("assistant", "Write <think> first.")], None, tokenizer)
+    assert tokenizer.controls["<think>"] not in encoded.input_ids
+
+
 def test_an_opener_is_not_written_twice():
     source = CHATML.replace("{{ m.content", "{{ '<think>\n' * (m.role == 'assistant') }}{{ m.content")
     template = ChatTemplate(source + CUE.replace("PREFILL", "<think>\n"), format=make("opens reasoning")[0].format)

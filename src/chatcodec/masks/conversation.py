@@ -5,10 +5,11 @@ thought and its calls in consecutive messages are joined. Parallel calls are spl
 """
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import accumulate
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -37,7 +38,7 @@ class Conversation:
     def __init__(self, given: Rendered, untrained: set[int], render: Callable[[Request], Rendered]) -> None:
         self.request, self.given, self._render = given.request, given, render
         self.inline, self.traits = given.profile.inline, traits_of(given.profile)
-        self.messages: list[Json] = given.request.messages
+        self._take(given.request.messages)
         self.sources: Sequence[int] = range(len(self.messages))
         """For each message, the caller's index."""
         self.notes = Notes()
@@ -52,7 +53,7 @@ class Conversation:
         for at, message in enumerate(self.messages):
             if (role := message["role"]) == "assistant":
                 has_runs |= role == previous
-                has_parallel_calls |= len(message) > 1 and len(message.get("tool_calls") or ()) > 1
+                has_parallel_calls |= len(message.get("tool_calls") or ()) > 1
             elif role not in STANDARD_ROLES and role not in self.given.profile.program.survey.literals:
                 for meant in get_close_matches(role.strip().lower(), STANDARD_ROLES, 1, 0.75):
                     raise RequestError(
@@ -66,8 +67,8 @@ class Conversation:
 
     def turns(self) -> list[int]:
         """The messages to train on."""
-        pairs = enumerate(zip(self.messages, self.sources, strict=True))
-        return [at for at, (each, source) in pairs if each["role"] == "assistant" and source not in self._untrained]
+        turns = [at for at, message in enumerate(self.messages) if message["role"] == "assistant"]
+        return [at for at in turns if self.sources[at] not in self._untrained] if self._untrained else turns
 
     def needs_thinking(self, turns: list[int]) -> bool:
         """Whether the prompt would skip the reasoning of these turns only because nobody said otherwise."""
@@ -103,10 +104,6 @@ class Conversation:
         )
 
     @cached_property
-    def kinds(self) -> list[tuple[tuple[str, ...], Hashable]]:
-        return list(map(self.traits.kind, self.messages))
-
-    @cached_property
     def latest_words(self) -> list[tuple[str, ...]]:
         """For each message, the template's words that a user or system last said. A `/no_think` can last."""
         pairs = zip(self.messages, self.kinds, strict=True)
@@ -117,7 +114,11 @@ class Conversation:
 
     def _change(self, **fields: object) -> None:
         self.request, self._whole, self._latest = replace(self.request, **fields), None, None
-        self.messages = self.request.messages
+        self._take(self.request.messages)
+
+    def _take(self, messages: list[Json]) -> None:
+        self.messages, self.kinds = messages, list(map(self.traits.kind, messages))
+        self.has_words = any(map(itemgetter(0), self.kinds))
 
     def _join(self) -> None:
         messages: list[Json] = []

@@ -38,7 +38,7 @@ class Draft(NamedTuple):
     notes: Notes
     """Beyond those of its render."""
     is_by_shape: bool
-    """It is a render or the start of one, and the template's text alone told where its turns are."""
+    """The template's text alone told where its turns are."""
     prompt: int = 0
     """The length of the last turn's prompt, if it has one."""
     first: int = 0
@@ -104,7 +104,7 @@ def ending_with(chat: Conversation, at: int, keeps_rest: bool) -> Draft | None:
         leaves=draft.leaves + rest,
         written=draft.written + written,
         context=draft.context + context,
-        is_by_shape=draft.is_by_shape and is_agreed and whole.is_by_shape,
+        is_by_shape=draft.is_by_shape and whole.is_by_shape,
     )
 
 
@@ -123,14 +123,13 @@ def _after_prompt(chat: Conversation, latest: Draft, turn: list[Span]) -> Draft:
     if prompt and chat.messages[first - 1]["role"] in ("system", "developer", "assistant"):
         lead = text[:start]  # Some prompts open no turn unless a user has asked for one.
         prompt = None if lead.startswith(prompt.text) and lead[len(prompt.text) :].strip() else prompt
-    if not prompt or (is_same := text.startswith(prompt.text)):
+    if not prompt or text.startswith(prompt.text):
         start = min(len(prompt.text), first_end) if prompt else start
         head = latest.up_to(start)
     else:
         head = as_rendered(prompt)
     bounds = [start, *list(chain.from_iterable(span[:2] for span in turn))[1:]]
     stretches = spans.cut(spans.join(latest.leaves), pairwise(bounds))
-    shown = stretches[0]
     if first == turn[-1].message:
         stretches = _mended(chat, first, stretches, text[:start], latest.notes)
     if prompt:
@@ -141,7 +140,7 @@ def _after_prompt(chat: Conversation, latest: Draft, turn: list[Span]) -> Draft:
         if place % 2 == 0:  # The odd ones lie between the turns of a message that was split.
             written.append(Span(size, size + len(stretch), turn[place // 2].message))
         size += len(stretch)
-    is_by_shape = latest.is_by_shape and (not prompt or is_same) and stretches[0] is shown
+    is_by_shape = latest.is_by_shape and head.is_by_shape and len(turn) == 1
     leaves = head.leaves + spans.flatten(stretches)
     return Draft(leaves, written, head.context, latest.notes, is_by_shape, prompt_size, first)
 

@@ -5,7 +5,7 @@ from chatcodec.masks.conversation import Conversation, calls_of
 from chatcodec.masks.policy import MaskPolicy
 from chatcodec.masks.records import Sample
 from chatcodec.masks.repairs import APART
-from chatcodec.masks.thoughts import LEFT_OUT, split_reasoning, text_of
+from chatcodec.masks.thoughts import LEFT_OUT, split_reasoning, tags_in, text_of
 
 
 def check_answers(chat: Conversation, turns: list[int]) -> None:
@@ -22,7 +22,8 @@ def check_answers(chat: Conversation, turns: list[int]) -> None:
             continue
         reasoning, rest = split_reasoning(message, chat.inline)
         path, text = f"messages[{chat.sources[at]}]", text_of(rest)
-        if not reasoning and chat.inline.opener.match(text) and not chat.inline.closer.search(text):
+        opener, closer = tags_in(text, chat.inline)
+        if opener and not (closer or reasoning):
             raise RequestError("its reasoning is never closed, so it has no answer; it may have been cut short", path)
         has_media = type(rest) is list and any(type(part) is dict and "text" not in part for part in rest)
         if not (text.strip() or has_media or calls_of(message) or message.get("refusal")):
@@ -32,7 +33,7 @@ def check_answers(chat: Conversation, turns: list[int]) -> None:
 
 
 def check_losses(samples: list[Sample], policy: MaskPolicy) -> None:
-    for sample in samples:
+    for sample in (sample for sample in samples if sample.notes):
         for at in sample.notes.get(APART, ()) if policy.stop else ():
             raise RequestError(
                 "has text before its calls, which this model cannot write in one turn, so it would learn to stop after "

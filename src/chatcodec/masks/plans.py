@@ -18,6 +18,7 @@ from chatcodec.learning import Rendered
 from chatcodec.learning.prober import INPUT
 from chatcodec.masks.conversation import Conversation
 from chatcodec.masks.grouping import Group, Grouper
+from chatcodec.masks.thoughts import written_reasoning
 from chatcodec.masks.tokenizing import Tokenizing
 from chatcodec.masks.turns import Span
 from chatcodec.request.dialect import Notes
@@ -40,6 +41,9 @@ type _Found = tuple[Sequence[int], list[Span], Notes]
 class SamplePlan(NamedTuple):
     fragments: list[str]
     """The template's text at the even places, with `_CONTROL` for each control token. Input goes between."""
+    sources: list[tuple[int, bool]] | None
+    """For each hole, which input of the render fills it (-1 for the reasoning), and whether without its leading
+    whitespace. None if the inputs just fill the holes in order."""
     steps: list[tuple[PlainEncoder, array[int]]]
     """For each piece between control tokens, its encoder and the token after it."""
     parts: list[tuple[_Cut, _Cut, int]]
@@ -61,12 +65,15 @@ class Planner:
     def take(
         self, chat: Conversation, turns: list[int], rendered: Rendered, grouper: Grouper, keeps_rest: bool
     ) -> _Found | None:
-        """As `grouper.take`, which takes from `turns` too. `rendered` is what the sample is to be the start of."""
+        """As `grouper.take`, which takes from `turns` too. `rendered` has the text that the sample is made of."""
         leaves, own = self._tokenizing.with_markers(chat, spans.flatten(rendered.pieces)), spans.TemplateText
-        shape = [leaf if type(leaf) is own else getattr(leaf, "message", None) for leaf in leaves]
+        shape: list[Hashable] = [leaf if type(leaf) is own else getattr(leaf, "message", None) for leaf in leaves]
+        inputs, at = [leaf for leaf in leaves if type(leaf) is not own], turns[-1]
+        if chat.kinds[at][0]:  # Where the template has cut reasoning from an answer, whitespace may be left.
+            shape += [leaf[0].isspace() for leaf in inputs]
         key = rendered.edges(), keeps_rest, tuple(turns), *chat.kinds[: len(rendered.request.messages)], *shape
-        known, inputs = self._known.get(key) or 0, [leaf for leaf in leaves if type(leaf) is not own]
-        if isinstance(known, SamplePlan) and (planned := _run(known, inputs)):
+        known = self._known.get(key) or 0
+        if isinstance(known, SamplePlan) and (planned := _run(known, _fillings(known, inputs, chat, at))):
             del turns[-known.turn_count :]
             return planned
         count = len(turns)
@@ -75,27 +82,33 @@ class Planner:
         found = group.tokenized.ids, sorted(part.tokens for part in group.parts), group.notes
         if self._can_plan and group.tokenized.draft.is_by_shape and isinstance(known, int) and known < _TRIES:
             # Most shapes of a varied data set come once, and are not worth a plan.
-            plan = self._checked(chat, group, count - len(turns), inputs, found) if known else None
+            plan = self._checked(chat, at, group, count - len(turns), inputs, found) if known else None
             size = 3 * sum(len(leaf) for leaf in leaves if type(leaf) is own) + _BYTES_PER_LEAF * len(leaves)
             self._known.put(key, plan or known + 1, size)
         return found
 
     def _checked(
-        self, chat: Conversation, group: Group, count: int, inputs: list[str], found: _Found
+        self, chat: Conversation, at: int, group: Group, count: int, inputs: list[str], found: _Found
     ) -> SamplePlan | None:
-        if plan := self._plan(chat, group, count):
+        if plan := self._plan(chat, group, count, inputs, written_reasoning(chat.messages[at], chat.inline)):
             for each in (plan, plan._replace(lead=list(found[0][:1])))[: 1 + self._tokenizing.add_bos]:
-                if (planned := _run(each, inputs)) and (list(planned[0]), planned[1]) == found[:2]:
+                if (planned := _run(each, _fillings(each, inputs, chat, at))) and (
+                    list(planned[0]),
+                    planned[1],
+                ) == found[:2]:
                     return each
         return None
 
-    def _plan(self, chat: Conversation, group: Group, turn_count: int) -> SamplePlan | None:
+    def _plan(
+        self, chat: Conversation, group: Group, turn_count: int, inputs: list[str], reasoning: str
+    ) -> SamplePlan | None:
         draft = group.tokenized.draft
         leaves = self._tokenizing.with_markers(chat, draft.leaves)
         shape = [leaf if type(leaf) is spans.TemplateText else spans.like(leaf, INPUT) for leaf in leaves]
         holes = [getattr(leaf, "message", None) for leaf in shape if type(leaf) is not spans.TemplateText]
         text = "".join(shape)
-        if text.count(INPUT) != len(holes) or _CONTROL in text:
+        sources = _sources([leaf for leaf in leaves if type(leaf) is not spans.TemplateText], inputs, reasoning)
+        if text.count(INPUT) != len(holes) or _CONTROL in text or sources is None:
             return None
         pieces, controls = self._splitter.split(spans.prompt_parts(shape))
         tokens = [*(array("I", [control.id]) for control in controls), array("I")]
@@ -126,14 +139,34 @@ class Planner:
         fragments = [each for fragment in _CONTROL.join(pieces).split(INPUT) for each in (fragment, "")][:-1]
         if len(parts) < len(wanted) or not (prompt := cut(draft.prompt)):
             return None
-        return SamplePlan(fragments, steps, parts, prompt, [], turn_count, group.notes)
+        is_plain = sources == [(place, False) for place in range(len(inputs))]
+        return SamplePlan(fragments, None if is_plain else sources, steps, parts, prompt, [], turn_count, group.notes)
 
 
-def _run(plan: SamplePlan, inputs: list[str]) -> _Found | None:
+def _sources(fillings: list[str], inputs: list[str], reasoning: str) -> list[tuple[int, bool]] | None:
+    """Where a draft's runs of input come from: the render's in order, and any reasoning that the render lacks."""
+    sources, place = [], 0
+    for text in fillings:
+        if text == reasoning and not any(reasoning in each for each in inputs):
+            sources.append((-1, False))
+        elif place < len(inputs) and text in (inputs[place], inputs[place].lstrip()):
+            sources.append((place, text != inputs[place]))
+            place += 1
+        else:
+            return None
+    return sources
+
+
+def _fillings(plan: SamplePlan, inputs: list[str], chat: Conversation, at: int) -> list[str]:
+    if plan.sources is None:
+        return inputs
+    texts = [*inputs, written_reasoning(chat.messages[at], chat.inline)]
+    return [texts[place].lstrip() if is_stripped else texts[place] for place, is_stripped in plan.sources]
+
+
+def _run(plan: SamplePlan, fillings: list[str]) -> _Found | None:
     fragments = plan.fragments.copy()
-    if len(inputs) < (holes := len(fragments) // 2):
-        return None
-    fragments[1::2] = inputs[:holes]
+    fragments[1::2] = fillings
     pieces = "".join(fragments).split(_CONTROL)
     if len(pieces) != len(plan.steps):
         return None

@@ -24,10 +24,28 @@ def split_reasoning(message: Json, inline: InlineReasoning) -> tuple[str, Any]:
         thoughts = [part for part in content if type(part) is dict and part.get("type") in REASONING_KEYS]
         texts = (text_of(part.get(part["type"], part.get("text")), "") for part in thoughts)
         return "".join(texts).strip(), [part for part in content if part not in thoughts]
-    if inline.possible and inline.is_in(content) and (closer := inline.closer.search(content)):
-        opener = inline.opener.match(content)
-        return content[opener.end() if opener else 0 : closer.start()].strip(), content[closer.end() :].lstrip()
-    return "", content
+    opener, closer = tags_in(content, inline)
+    if not closer:
+        return "", content
+    return content[opener[1] if opener else 0 : closer[0]].strip(), content[closer[1] :].lstrip()
+
+
+def tags_in(content: str, inline: InlineReasoning) -> tuple[tuple[int, int] | None, tuple[int, int] | None]:
+    """Where the opener that the content starts with is, and the closer that ends its reasoning."""
+    if not (inline.possible and inline.is_in(content)):
+        return None, None
+    opener, closer = inline.opener.match(content), inline.closer.search(content)
+    return opener and opener.span(1), closer and closer.span()
+
+
+def written_reasoning(message: Json, inline: InlineReasoning) -> str:
+    """The reasoning as it is to go before the closer. Between tags it keeps the whitespace that the data has there."""
+    reasoning, content = split_reasoning(message, inline)[0], message.get("content")
+    if not (reasoning and inline.block) or inline.block.close[0][0].isspace() or type(content) is not str:
+        return reasoning
+    closer = tags_in(content, inline)[1]
+    before = content[: closer[0]] if closer else ""
+    return reasoning + before[len(before.rstrip()) :]
 
 
 def text_of(content: Any, between: str = "\n") -> str:
@@ -69,7 +87,8 @@ def fit_reasoning(turn: str, later: list[str], prompt: Rendered, message: Json, 
         return turn
     opener, closer = "" if is_open else block.open[0], block.close[0]
     answer = _from(turn, end if has_block else 0) if has_block or closer[-1].isspace() else turn
-    return spans.join([spans.TemplateText(opener), spans.tag(reasoning, at), spans.TemplateText(closer), answer])
+    thought = spans.tag(written_reasoning(message, profile.inline), at)
+    return spans.join([spans.TemplateText(opener), thought, spans.TemplateText(closer), answer])
 
 
 def block_end(own: str, block: Block, start: int = 0, end: int | None = None) -> int:

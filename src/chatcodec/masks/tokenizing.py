@@ -85,10 +85,10 @@ class Tokenizing:
     def with_markers(self, chat: Conversation, leaves: list[str]) -> list[str]:
         """The leaves, with the trusted markers in each answer made the template's own text."""
         found: dict[int, tuple[str, re.Pattern[str]]] = {}
-        for at, (words, _) in enumerate(chat.kinds):
+        for at, (words, _) in enumerate(chat.kinds if chat.has_words or self._trusted_tokens else ()):
             if (words or self._trusted_tokens) and chat.messages[at]["role"] == "assistant":
                 answer = text_of(chat.messages[at].get("content"))
-                inner = chat.traits.inner_markers.intersection(words) if self._trusts_answers else ()
+                inner = chat.traits.markers_of(answer, words) if self._trusts_answers else ()
                 if markers := [marker for marker in (*inner, *self._trusted_tokens) if marker in answer]:
                     markers.sort(key=lambda marker: (-len(marker), marker))
                     found[at] = answer, re.compile("|".join(map(re.escape, markers)))

@@ -73,7 +73,7 @@ class Scripted(Engine):
             for chunk in batched(ids[: job.max_tokens - total], self.size, strict=False):
                 total += len(chunk)
                 wanted = () if job.top_logprobs is None else chunk
-                logprobs = [Logprob(id, -0.5, [(id, -0.5), (9, -2.0)][: job.top_logprobs]) for id in wanted]
+                logprobs = [Logprob(id, -0.5, [(id, -0.5), (10**6, -2.0)][: job.top_logprobs]) for id in wanted]
                 yield Output(list(chunk), total, logprobs=logprobs, cached=2)
         yield Output([], total, is_cut=True)
 

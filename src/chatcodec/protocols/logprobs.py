@@ -26,7 +26,7 @@ class Logprobs:
     """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._bytes = tokenizer.token_bytes
+        self._tokenizer = tokenizer
         self._written = bytearray()
         self._read = 0
         self._waiting: deque[tuple[int, int, Logprob]] = deque()
@@ -50,6 +50,10 @@ class Logprobs:
                 entry = self._entry(logprob.token, logprob.logprob, logprob.lead) | {"top_logprobs": top}
                 entries.append(msgspec.Raw(msgspec.json.encode(entry)))
         return ContentLogprobs(entries)
+
+    def _bytes(self, token: int) -> bytes:
+        """A model can have more outputs than tokens, and sample one that has no text."""
+        return self._tokenizer.token_bytes(token) if token < self._tokenizer.size else b""
 
     def _entry(self, token: int, logprob: float, lead: bytes = b"") -> Json:
         data = lead + self._bytes(token)

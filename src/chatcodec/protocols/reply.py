@@ -1,7 +1,8 @@
 """One turn as a client may have it: the parser's events, cut at the request's stops and checked against its demands.
 
-A cut or broken call must never be run. So a call's last brace is held back until the call is whole and valid. Some
-clients complete partial JSON, so in a stream, a call that fails after it has begun is an error too.
+A cut or broken call must never be run. The parser gives a call's last brace only with its end, and here that piece
+waits until the call is valid too. Some clients complete partial JSON, so in a stream, a call that fails after it has
+begun is an error.
 """
 
 import secrets
@@ -9,7 +10,6 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from chatcodec.base.errors import RequestError
 from chatcodec.engines import ApiError, Output
 from chatcodec.params import ChatParams
 from chatcodec.parsing.events import (
@@ -54,7 +54,7 @@ class Reply:
         self._stops = Stops(request.stops)
         self._logprobs = None if request.top_logprobs is None else Logprobs(params.tokenizer)
         self._content: list[str] = []
-        self._brace = ""
+        self._last_piece = ""
         self._custom: CustomInput | None = None
         self._call_id = ""
         self._is_cut = False
@@ -96,11 +96,7 @@ class Reply:
             unread -= 1
             self._quiet_tokens += output.total - unread - self.tokens
             self.tokens = output.total - unread
-            try:
-                events = self._parser.feed(token)
-            except RequestError as error:
-                raise ApiError(502, f"the engine's vocabulary is not this model's: {error}") from None
-            if events:
+            if events := self._parser.feed(token):
                 if type(events[0]) is ReasoningText:
                     self.reasoning_tokens += self._quiet_tokens
                 self._quiet_tokens = 0
@@ -131,7 +127,7 @@ class Reply:
         return sent
 
     def _forward(self, events: list[Event], sent: list[ReplyEvent], may_check: bool) -> None:
-        for event in events:
+        for after, event in enumerate(events, 1):
             if self._stops.found is not None:
                 return
             if self.waiting or (not may_check and type(event) in (CallEnded, CallFailed)):
@@ -139,12 +135,14 @@ class Reply:
             elif type(event) is ContentText:  # Stops count in content only, so they never cut reasoning or a call.
                 self._write(self._stops.feed(event.text), sent)
             elif type(event) is ArgumentText:
-                if text := self._custom.feed(event.text) if self._custom else self._hold_brace(event.text):
+                if not self._custom and after < len(events) and type(events[after]) is CallEnded:
+                    self._last_piece = event.text
+                elif text := self._custom.feed(event.text) if self._custom else event.text:
                     sent.append(ArgumentText(event.index, text))
             else:
                 self._write(self._stops.release(), sent)
                 if type(event) is CallBegun:
-                    self._call_id, self._brace = event.id or f"call_{secrets.token_hex(12)}", ""
+                    self._call_id, self._last_piece = event.id or f"call_{secrets.token_hex(12)}", ""
                     self._custom = CustomInput() if self._request.tool(event.name).is_custom else None
                     sent.append(replace(event, id=self._call_id))
                 elif type(event) is CallEnded:
@@ -163,16 +161,8 @@ class Reply:
                 sent.append(self._logprobs.take(text))
             sent.append(ContentText(text))
 
-    def _hold_brace(self, piece: str) -> str:
-        """Any brace at the end of the arguments so far may be the last one."""
-        text = self._brace + piece
-        stripped = text.rstrip()
-        cut = len(stripped) - 1 if stripped.endswith("}") else len(text)
-        self._brace = text[cut:]
-        return text[:cut]
-
     def _end_call(self, call: CallEnded, sent: list[ReplyEvent]) -> None:
-        rest = self._custom.rest(call.arguments) if self._custom else self._brace
+        rest = self._custom.rest(call.arguments) if self._custom else self._last_piece
         if rest is None:
             return self._fail_call(CallFailed(call.index, call.arguments, "its one argument must be `input`"), sent)
         try:

@@ -15,6 +15,7 @@ import random
 import sys
 import time
 from contextlib import contextmanager
+from itertools import batched
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -70,7 +71,7 @@ def costly_requests():
         return {"messages": [{"role": "user", "content": content, **more}]}
 
     def offering(schemas):
-        tools = [{"function": {"name": f"f{n}", "parameters": each, "strict": True}} for n, each in enumerate(schemas)]
+        tools = [{"function": {"name": f"f{n}", "parameters": each}} for n, each in enumerate(schemas)]
         return saying("Hi.") | {"tools": tools, "tool_choice": "required"}
 
     def field(**schema):
@@ -99,7 +100,7 @@ def costly_requests():
         yield f"{size}: a grammar", saying("Hi.") | {"grammar": "root ::= " + "|".join(f"[{each}]" for each in names)}
     yield "bounded formats", offering(field(type="string", format="uri", maxLength=200 + n) for n in range(300))
     yield "a pattern", offering([field(type="string", pattern="^[ab]*a[ab]{18}$", maxLength=99)])
-    yield "64 choices", saying(CODE) | {"n": 64}
+    yield "64 choices", saying(CODE[:8000]) | {"n": 64}
     for number, (schema, _) in enumerate(ANSWERS):
         yield (
             f"answer {number}",
@@ -135,7 +136,8 @@ def run_mock(model, pipe):
         if len(prompt) > 1000 or "#" not in (text := template.tokenizer.decode(prompt)):
             yield from ("OK", 0.02)
         elif "#say#" in text:
-            yield ANSWERS[int(text.split("#")[2])][1]
+            for piece in batched(ANSWERS[int(text.split("#")[2])][1], 50, strict=False):
+                yield from ("".join(piece), 0.001)  # With no pause, the mock would hold up its own health route.
         else:
             for word in words_of(text.split("#")[1]):
                 yield from (word, 0.02)
@@ -239,22 +241,26 @@ async def costly(session, server, engine_url, options):
                 async for _ in response.content.iter_any():
                     gaps.append(-last + (last := time.perf_counter()))
 
+    def cpu():
+        return sum(sum(each.cpu_times()[:2]) for each in [process, *process.children()])
+
     def peak(process):
         """In MiB. Linux only."""
         return int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) >> 10
 
     await first_token(session, url, json.dumps({"messages": [{"role": "user", "content": "Hi."}], "stream": True}))
-    print("request | status | seconds | /health, ms | a stream's gap, ms (20 at rest) | peak MiB: server, workers")
+    print("request | status | CPU seconds | /health, ms | a stream's gap, ms (20 at rest) | peak MiB: server, workers")
     process = psutil.Process(server.pid)
     for name, request in costly_requests():
         if options.only not in name:
             continue
         body, waits[:], gaps[:] = io.BytesIO(msgspec.json.encode(request)), [0], [0]
+        start = cpu()
         async with asyncio.TaskGroup() as tasks:
-            others, start = [tasks.create_task(poll()), tasks.create_task(listen())], time.perf_counter()
+            others = [tasks.create_task(poll()), tasks.create_task(listen())]
             async with session.post(url, data=body, headers={"content-type": "application/json"}) as response:
                 reason = "" if response.ok else (await response.json())["error"]["message"][:60]
-            seconds = time.perf_counter() - start
+            seconds = cpu() - start
             await asyncio.sleep(0.2)
             for task in others:
                 task.cancel()

@@ -33,7 +33,19 @@ def ids_for(template, text, tokenizer=None):
 @pytest.mark.parametrize("kind", KINDS)
 def test_input_may_use_a_word(kind, flags):
     theirs, rng = (
-        with_words("sunny", "Paris is", "...", "한국어", "3", "\t\t" if kind != "unigram" else "½", kind=kind, **flags),
+        with_words(
+            "▁zz",
+            " the",
+            "▁a",
+            "sunny",
+            "Paris is",
+            "...",
+            "한국어",
+            "3",
+            "\t\t" if kind != "unigram" else "½",
+            kind=kind,
+            **flags,
+        ),
         random.Random(0),
     )
     theirs.add_special_tokens(["<|late|>"])

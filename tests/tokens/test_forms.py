@@ -275,6 +275,18 @@ def test_a_grammar_sampler_holds_the_output(form):
     assert json.loads(params.parse(ids)["content"]) == {"é": 12}
 
 
+@pytest.mark.parametrize("name", ["gemma-3-added-tokens", "llama-2", "mistral-v0.3", "phi-3", "qwen3"])
+def test_a_real_tokenizer_json_gives_its_own_ids(tmp_path, name):
+    published, rng = json.loads((unpack(tmp_path, name) / "tokenizer.json").read_bytes()), random.Random(0)
+    for token in published["added_tokens"]:
+        token["normalized"] = False  # As later copies of Llama 2's have it.
+    ours, theirs = load_tokenizer(tmp_path).for_template(""), runnable(Tokenizer.from_str(json.dumps(published)))
+    markers = sorted(ours.controls.keys() & {token["content"] for token in published["added_tokens"]})
+    for _ in range(500):
+        parts = [PromptPart(text_of(rng), True), PromptPart(rng.choice(markers), False), PromptPart(text_of(rng), True)]
+        assert ours.encode(parts) == theirs.encode("".join(part.text for part in parts), add_special_tokens=False).ids
+
+
 FILES = [
     *[("glm", "tokenizer.model"), ("kimi", "tiktoken.model"), ("tekken", "tekken.json")],
     *[("qwen2", "vocab.json"), ("qwen2", "merges.txt"), ("sentencepiece", "tokenizer.model")],

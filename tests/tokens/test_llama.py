@@ -1,5 +1,6 @@
 """A GGUF vocabulary gives llama.cpp's ids, though llama.cpp itself matches user-defined tokens in any text."""
 
+import contextlib
 import pickle
 import random
 
@@ -9,6 +10,7 @@ from chatcodec.base.errors import LoadError
 from chatcodec.base.records import PromptPart
 from chatcodec.loading import read_object
 from chatcodec.tokens import as_tokenizer, load_tokenizer
+from chatcodec.tokens.llama_merges import _STEPS
 from vocabularies import MARKERS, joined, untidy_parts, write_gguf
 
 llama_cpp = pytest.importorskip("llama_cpp")
@@ -32,6 +34,15 @@ def assert_same_ids(llama):
 
 def test_ordinary_text_gets_llama_cpps_ids(path):
     assert_same_ids(open_llama(path))
+
+
+@pytest.mark.parametrize("family", [*_STEPS, "tekken"])
+def test_the_quick_way_gives_llama_cpps_ids(tmp_path, family, monkeypatch):
+    llama = open_llama(write_gguf(tmp_path / "model.gguf"), kv_overrides={"tokenizer.ggml.pre": family})
+    assert_same_ids(llama)
+    monkeypatch.setattr(llama_cpp, "llama_tokenize", None)
+    with contextlib.nullcontext() if family in _STEPS else pytest.raises(TypeError):
+        assert as_tokenizer(llama).encode([PromptPart("without llama.cpp", True)])
 
 
 def test_input_never_becomes_a_control_token(path):

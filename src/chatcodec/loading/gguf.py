@@ -31,6 +31,8 @@ _SAMPLING = {
     "min_p": "min_p",
     "repetition_penalty": "penalty_repeat",
 }
+_MERGES = "tokenizer.ggml.merges"
+_TEXTS = (_TEMPLATE, "tokenizer.ggml.model", "tokenizer.ggml.pre")
 _NAMED = {
     "bos_token": "bos",
     "eos_token": "eos",
@@ -65,11 +67,22 @@ def check_vocabulary(path: Path) -> None:
         header = _Header(data, str(path))
         header.read_values()
         # llama.cpp reads a token up to its first NUL, and names the empty ones itself.
-        tokens = [text for token in header.tokens() if (text := token.partition(b"\0")[0])]
+        tokens = [text for token in header.texts(_TOKENS) if (text := token.partition(b"\0")[0])]
         if not tokens:
             raise LoadError(f"{path} has no vocabulary")
         if len(set(tokens)) < len(tokens):
             raise header.corrupt("its vocabulary lists a token twice")
+
+
+def read_merges(path: Path) -> tuple[dict[str, object], list[str], list[str]]:
+    """The metadata by key, the tokens, and the merges. Bytes that are not UTF-8 are escaped."""
+    with _mapped(path) as data:
+        header = _Header(data, str(path))
+        values = header.read_values()
+        tokens, merges = (
+            [text.decode(errors="backslashreplace") for text in header.texts(key)] for key in (_TOKENS, _MERGES)
+        )
+        return values, tokens, merges
 
 
 @contextmanager
@@ -109,9 +122,8 @@ class _Header:
         self._at = len(_MAGIC)
         # Only the version, a small number, shows the byte order.
         self._order = ">" if data[4:6] == b"\0\0" else "<"
-        self._token_count = 0
-        self._token_offsets: list[int] = []
-        """Where every `_STRIDE`th token starts, so that one token is found without a list of them all."""
+        self._lists: dict[str, tuple[int, list[int]]] = dict.fromkeys((_TOKENS, _MERGES), (0, [0]))
+        """How many texts each has, and where every `_STRIDE`th starts, so that one is found without reading all."""
 
     def read_values(self) -> dict[str, object]:
         """The tokenizer's numbers and texts by key. A list's value is None."""
@@ -128,7 +140,7 @@ class _Header:
                 values[key] = None
             elif kind != _STRING:
                 values[key] = self._number(self._code(kind))
-            elif key.startswith(_TEMPLATE):
+            elif key.startswith(_TEXTS):
                 values[key] = self._text()
             else:
                 self._skip_texts(1)
@@ -136,16 +148,17 @@ class _Header:
 
     def token(self, number: object) -> str | None:
         """Converters write an id outside the vocabulary for a token that the model lacks."""
-        if type(number) is not int or not 0 <= number < self._token_count:
+        count, offsets = self._lists[_TOKENS]
+        if type(number) is not int or not 0 <= number < count:
             return None
-        self._at = self._token_offsets[number // _STRIDE]
+        self._at = offsets[number // _STRIDE]
         self._skip_texts(number % _STRIDE)
         return self._text()
 
-    def tokens(self) -> Iterator[bytes]:
+    def texts(self, key: str) -> Iterator[bytes]:
         length, data = struct.Struct(self._order + "Q").unpack_from, self._data
-        at = next(iter(self._token_offsets), 0)
-        for _ in range(self._token_count):
+        count, (at, *_) = self._lists[key]
+        for _ in range(count):
             start = at + 8
             at = start + length(data, at)[0]
             yield data[start:at]
@@ -194,8 +207,8 @@ class _Header:
         for done in range(0, count, _STRIDE):
             offsets.append(self._at)
             self._skip_texts(min(_STRIDE, count - done))
-        if key == _TOKENS:
-            self._token_count, self._token_offsets = count, offsets
+        if key in self._lists:
+            self._lists[key] = count, offsets or [0]
 
     def _skip_texts(self, count: int) -> None:
         length, data, at = struct.Struct(self._order + "Q").unpack_from, self._data, self._at

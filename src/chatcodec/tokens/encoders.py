@@ -25,6 +25,8 @@ from chatcodec.tokens.library import COMPILES, is_library_fault
 from chatcodec.tokens.text_steps import TextSteps
 from chatcodec.tokens.vocabulary import PlainEncoder, added_entry
 
+MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+_MARK_START = {"type": "Prepend", "prepend": "▁"}
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
 _ASCII = bytes(range(128))
 _POOLED_CHARS = 16_384
@@ -38,6 +40,7 @@ class Encoders:
         self._is_bpe = model["type"] == "BPE"
         self._digit_ids = {digit: model["vocab"].get(digit) for digit in string.digits} if self._is_bpe else {}
         self._is_byte_level = bool(model.get("byte_level"))
+        self._has_spaces = self._is_bpe and " " in "".join(model["vocab"])
         self._has_affixes = bool(model.get("continuing_subword_prefix") or model.get("end_of_word_suffix"))
         self._pipeline = pipeline
         self._encoders: dict[str, PlainEncoder] = {}
@@ -59,14 +62,15 @@ class Encoders:
         splits_digits = any(step["type"] == "Digits" for step in pipeline.pre_tokenizers)
         if any(map(_has_anchor, filter(None, patterns))) or (COMPILES and splits_digits):
             return exact
-        fast = self._with_metaspace(pipeline) or self._with_digits(pipeline) or self._fast(pipeline)
+        unmarked = self._with_spaces(pipeline) or self._with_metaspace(pipeline)
+        fast = unmarked or self._with_digits(pipeline) or self._fast(pipeline)
         if fast is None:
             return exact
         may_pool = any(step["type"] == "Split" for step in pipeline.pre_tokenizers)
 
         def encode(text: str) -> Sequence[int]:
             # The two libraries' patterns disagree on the case of the long s, and on whether U+180E is a space.
-            if "\u017f" in text or "\u180e" in text:
+            if "\u017f" in text or "\u180e" in text or (unmarked and "▁" in text):
                 return exact(text)
             if may_pool and len(text) >= _POOLED_CHARS and _pool.setdefault("owner", os.getpid()) != os.getpid():
                 return exact(text)
@@ -77,24 +81,37 @@ class Encoders:
 
         return encode
 
-    def _fast(self, pipeline: TextSteps) -> PlainEncoder | None:
-        key = repr(pipeline)
+    def _fast(self, pipeline: TextSteps, unmarked: bool = False) -> PlainEncoder | None:
+        """In an `unmarked` model, tokens have a space for each ▁. It takes only texts that have no ▁ of their own."""
+        key = repr((pipeline, unmarked))
         if key not in self._fast_encoders:
-            self._fast_encoders[key] = _fast_encoder(pipeline.document(self._model))
+            model = msgspec.Raw(bytes(self._model).replace("▁".encode(), b" ")) if unmarked else self._model
+            self._fast_encoders[key] = _fast_encoder(pipeline.document(model))
         return self._fast_encoders[key]
+
+    def _with_spaces(self, pipeline: TextSteps) -> PlainEncoder | None:
+        """SentencePiece writes a space as ▁. Leaving the text's spaces as they are is half as fast again."""
+        # Gemma splits at spaces once there are none.
+        splits = [step for step in pipeline.pre_tokenizers if step.get("pattern") != MARK_SPACES["pattern"]]
+        if self._has_spaces or splits or pipeline.normalizers not in ([MARK_SPACES], [_MARK_START, MARK_SPACES]):
+            return None
+        prefix = [_MARK_START | {"prepend": " "}] * (len(pipeline.normalizers) - 1)
+        added = [
+            token | {"content": token["content"].replace("▁", " ")}
+            for token in pipeline.added_tokens
+            if token["normalized"] or "▁" not in token["content"]
+        ]
+        return self._fast(TextSteps(added, prefix, []), unmarked=True)
 
     def _with_metaspace(self, pipeline: TextSteps) -> PlainEncoder | None:
         """fastokens has no Metaspace. One that does not split is only a prefix and a replacement."""
         match pipeline:
-            case TextSteps(added, [], [{"type": "Metaspace", "split": False, "replacement": mark} as step]):
-                if not _are_simple(added) or (encode := self._fast(TextSteps([], [], []))) is None:
+            case TextSteps(added, [], [{"type": "Metaspace", "split": False, "replacement": "▁"} as step]):
+                if self._has_spaces or not _are_simple(added) or not (bare := self._fast(TextSteps([], [], []), True)):
                     return None
 
-                def bare(text: str) -> Sequence[int]:
-                    return encode(text.replace(" ", mark))
-
                 def prefixed(text: str) -> Sequence[int]:
-                    return bare(text if text[:1] in (" ", mark, "") else mark + text)
+                    return bare(text if text[:1] in " " else f" {text}")
 
                 scheme, words = step["prepend_scheme"], {token["content"]: token["id"] for token in added}
                 first = bare if scheme == "never" else prefixed

@@ -1,4 +1,4 @@
-"""A GGUF file's vocabulary, run by llama.cpp itself, since no conversion gives its ids for every model.
+"""A GGUF file's vocabulary, read and run by llama.cpp itself, since no conversion gives its ids for every model.
 
 The vocabulary is opened anew from the file, so it outlives a caller's `Llama` and pickles as a path.
 """
@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from chatcodec.base.errors import LoadError, RequestError
-from chatcodec.loading.gguf import check_vocabulary
+from chatcodec.loading.gguf import check_vocabulary, read_merges
+from chatcodec.tokens.encoders import around_words
+from chatcodec.tokens.llama_merges import byte_level_encoder, sentencepiece_encoder
 from chatcodec.tokens.vocabulary import NO_PREFIX, Control, PlainEncoder, may_be_control
 
 _WHITESPACE = " \t\n\v\f\r"
@@ -24,6 +26,7 @@ _GUARD = "\U0010fffd"
 _LONGEST_RUN = 8192
 """llama.cpp's pattern matcher recurses for each character of a word. Three times as many can overflow its stack."""
 _RUNS = [re.compile(rf"(?<!{kind}){kind}{{{_LONGEST_RUN},}}") for kind in (r"\s", r"[^\s.,!?]", r"[^\sA-Za-z0-9]")]
+_SAMPLE = "It's 12345 CAFÉ's\n\n    x += f(y) ;\t東京 नमस्ते 🙂 "
 _OVERRIDE_FIELDS = {
     bool: ("BOOL", "val_bool"),
     int: ("INT", "val_i64"),
@@ -81,8 +84,35 @@ class LlamaVocabulary:
 
     def encoders(self, controls: frozenset[int]) -> Callable[[int], PlainEncoder]:
         texts = {number: self._marker_texts[number] for number in controls}
-        usual, bare = partial(self._encode, texts, False), partial(self._encode, texts, True)
+        usual: PlainEncoder = partial(self._encode, texts, False)
+        bare: PlainEncoder = partial(self._encode, texts, True)
+        quick = self._by_merges(controls)
+        # The sample shows any setting that changes the family's rules, in this file or in a later llama.cpp.
+        if quick and list(quick[0](_SAMPLE)) == usual(_SAMPLE):
+            usual, bare = _unless_odd(quick[0], usual), _unless_odd(quick[1], bare)
         return lambda edges: bare if edges & NO_PREFIX and self._guard_size else usual
+
+    def _by_merges(self, controls: frozenset[int]) -> tuple[PlainEncoder, PlainEncoder] | None:
+        """Quicker encoders, with and without the leading space, if the vocabulary is of a common family."""
+        api, (path, overrides) = self._api, self._key
+        values, tokens, merges = read_merges(path)
+        values |= overrides
+        defined = [n for n, flags in enumerate(self._flags) if flags & api.LLAMA_TOKEN_ATTR_USER_DEFINED]
+        words = {tokens[number]: number for number in defined if number not in controls and tokens[number]}
+        strips = api.LLAMA_TOKEN_ATTR_LSTRIP | api.LLAMA_TOKEN_ATTR_RSTRIP
+        if len(set(tokens)) < len(tokens) or any(self._flags[number] & strips for number in words.values()):
+            return None
+        hidden, bare = {tokens[number] for number in controls}, None
+        if values.get("tokenizer.ggml.model") == "gpt2":
+            bare = byte_level_encoder(values.get("tokenizer.ggml.pre"), tokens, merges, hidden)
+        elif values.get("tokenizer.ggml.model") == "llama":
+            scores = [api.llama_vocab_get_score(self._vocab, number) for number in range(self.size)]
+            # A word is cut out of the text first. Only one with ▁ is left for merges to make, from spaces.
+            bare = sentencepiece_encoder(tokens, scores, hidden | {text for text in words if "▁" not in text})
+        if bare is None:
+            return None
+        usual = (lambda text: bare(f" {text}") if text else ()) if self._guard_size else bare
+        return around_words(words, usual, usual), around_words(words, bare, usual)
 
     def token_table(self) -> list[bytes]:
         to_piece, vocab = self._api.llama_token_to_piece, self._vocab
@@ -98,7 +128,7 @@ class LlamaVocabulary:
         try:
             import llama_cpp
         except ImportError:
-            raise LoadError("token ids from a GGUF file need llama.cpp: pip install 'chatcodec[llama]'") from None
+            raise LoadError('token ids from a GGUF file need llama.cpp: pip install ".[llama]"') from None
         return llama_cpp
 
     @cached_property
@@ -188,6 +218,11 @@ class LlamaVocabulary:
             return [self._byte_ids[byte] for byte in character.encode()]
         except KeyError:
             raise RequestError(f"this vocabulary can write {character!r} only as a control token; remove it") from None
+
+
+def _unless_odd(quick: PlainEncoder, own: PlainEncoder) -> PlainEncoder:
+    """llama.cpp's patterns differ from the makers' on the case of the long s."""
+    return lambda text: own(text) if "\u017f" in text else quick(text)
 
 
 def _override_array(api: Any, overrides: Overrides) -> Any:

@@ -13,11 +13,12 @@ import msgspec
 from chatcodec.base.errors import LoadError
 from chatcodec.base.records import Json
 from chatcodec.tokens.conversion import merges_of
-from chatcodec.tokens.encoders import Encoders, around_words
+from chatcodec.tokens.encoders import MARK_SPACES, Encoders, around_words
 from chatcodec.tokens.text_steps import TextSteps
 from chatcodec.tokens.vocabulary import (
     AFTER_TOKEN,
     NO_PREFIX,
+    TEXT_START,
     Control,
     PlainEncoder,
     added_entry,
@@ -158,15 +159,24 @@ def _by_merges(model: Any) -> Callable[[bool], PlainEncoder] | None:
         {text: score for text, score, kind in tokens if kind == _NORMAL},
         [number for number, (_, _, kind) in enumerate(tokens) if kind == _USER_DEFINED],
     )
+    if encode is None:
+        return None
     return lambda prefixed: (lambda text: encode(f" {text}") if text else ()) if prefixed else encode
 
 
-def scored_encoder(texts: list[str], scores: dict[str, float], words: Sequence[int]) -> PlainEncoder:
-    """SentencePiece's BPE with byte fallback. Tokens with a score come from merges, and `words` are matched whole."""
-    # Of equal scores, as runs of spaces have, SentencePiece takes the leftmost pair: it grows the longest token first.
-    order = dict.fromkeys(sorted(scores, key=lambda text: (-scores[text], -len(text))), 0)
+def scored_encoder(texts: list[str], scores: dict[str, float], words: Sequence[int]) -> PlainEncoder | None:
+    """SentencePiece's BPE with byte fallback. Tokens with a score come from merges, and `words` are matched whole.
+
+    Of pairs with equal scores SentencePiece merges the leftmost, which no order of merges can express. The exception is
+    runs of spaces, where it comes to growing the longest token first.
+    """
+    merges = merges_of(dict.fromkeys(sorted(scores, key=lambda text: (-scores[text], -len(text))), 0))
+    made = {text for text in map("".join, merges) if text.strip("▁")}
+    if len({scores[text] for text in made}) < len(made):
+        return None
     vocab = {text: number for number, text in enumerate(texts)}
-    model = {"type": "BPE", "vocab": vocab, "merges": merges_of(order), "byte_fallback": True}
-    added = [added_entry(texts[number]) | {"id": number} for number in words]
-    encode = Encoders(model, TextSteps(added, [], [])).encoder(0)
-    return lambda text: encode(text.replace(" ", "▁"))
+    model = {"type": "BPE", "vocab": vocab, "merges": merges, "byte_fallback": True}
+    # A word of one character needs no search, as nothing merges with it. One with a true space never matches.
+    searched = [number for number in words if len(texts[number]) > 1 and " " not in texts[number]]
+    added = [added_entry(texts[number]) | {"id": number, "normalized": True} for number in searched]
+    return Encoders(model, TextSteps(added, [MARK_SPACES], [])).encoder(TEXT_START)

@@ -69,17 +69,15 @@ def size_of(*roots: object) -> int:
     It looks into containers, records and instances, but not into functions, classes or native objects. An object with
     an `nbytes`, as numpy's arrays have, is taken at its word.
     """
-    size, seen, level = 0, set[int](), list[Any](roots)
-    while level:
-        fresh = {id(each): each for each in level if id(each) not in seen}
-        seen.update(fresh)
-        size += sum(map(getsizeof, fresh.values()))
-        level = []
-        for each in fresh.values():
+    size, seen, found = 0, set[int](), list[Any](roots)
+    for each in found:  # Holding all that was found keeps a temporary object from passing its identity on.
+        if (identity := id(each)) not in seen:
+            seen.add(identity)
+            size += getsizeof(each)
             if (parts := _parts_of(each.__class__)) is _stated:
                 size += parts(each)
             elif parts:
-                level += parts(each)
+                found += parts(each)
     return size
 
 

@@ -20,7 +20,7 @@ from .derivative import after
 from .gbnf import to_gbnf
 from .lark import to_lark
 from .metering import Meter, metered
-from .notation import Brackets
+from .notation import Brackets, Value
 from .pairs import layout_of
 from .reader import read_gbnf
 from .sampler import GrammarSampler
@@ -162,6 +162,7 @@ class _Builder:
         self.rules: dict[str, Node] = {}
         self.notes: dict[str, None] = {}
         self._limits = limits
+        self._scalars: dict[Any, Value] = {}
         self.meter = Meter(Budget(limits))
 
     def calls(self, format: Format, calls: Calls, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
@@ -172,7 +173,7 @@ class _Builder:
             path = f"tools[{number}].function.parameters"
             walk = self._walk(tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict)
             with metered(self.meter):
-                arguments[tool.name] = rule("args", Values(walk, inner, self.rules).arguments(top))
+                arguments[tool.name] = rule("args", Values(walk, inner, self.rules, self._scalars).arguments(top))
         return CallGrammar(frame_of(format), arguments, parallel, format.content.close if calls.in_content else ())
 
     def answer(self, schema: Any, strict: bool, opening: Opening) -> Node:
@@ -184,7 +185,8 @@ class _Builder:
 
     def json(self, schema: Any, path: str, owner: str, strict: bool) -> Node:
         with metered(self.meter):
-            return _ANSWER.item(Values(self._walk(schema, path, owner, strict), _ANSWER, self.rules).whole())
+            values = Values(self._walk(schema, path, owner, strict), _ANSWER, self.rules, self._scalars)
+            return _ANSWER.item(values.whole())
 
     def _walk(self, schema: Any, path: str, owner: str, strict: bool) -> Walk:
         walk = Walk(Document(schema, path, self._limits), self.meter.budget, owner, strict)

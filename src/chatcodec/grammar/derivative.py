@@ -97,11 +97,14 @@ class _Step:
         self.found: dict[Node, None] = {}
         self.waiting: list[Node] = []
         self._entered: dict[tuple[Node, Rest], bool] = {}
-        self._new_rules: dict[Node, Ref] = {}
+        self._new_rules: dict[Node, dict[Node, None] | None] = {}
+        """For each rule that was entered, all that may follow it. None if it cannot start with the character."""
+        self._calls = 0
 
     def derive(self, node: Node, rest: Rest) -> bool:
         """Find the remainders of `node`, each followed by `rest`. True if it has any."""
-        spend(1 + len(rest) // 50)
+        self._calls += 1
+        spend((self._calls % 3 == 1) + len(rest) // 100)
         deriver, character = self.deriver, self.character
         match node:
             case Exact(text) | Marker(text) if text[0] == character:
@@ -157,14 +160,14 @@ class _Step:
                 self._entered[rule, rest] = self.derive(body, rest)
             return self._entered[rule, rest]
         if rule not in self._new_rules:
-            self._new_rules[rule] = then = Ref(f"then {len(self.deriver.rules)} {len(followers)}")
-            followers[then.key] = {}
-            if not self.derive(body, (then,)):
-                del followers[then.key]  # Nothing was added after it, so its number is free again.
-                self._new_rules[rule] = Ref("")
-        if (key := self._new_rules[rule].key) in followers:
-            followers[key][seq(*rest)] = None
-        return key in followers
+            key = f"then {len(self.deriver.rules)} {len(followers)}"
+            self._new_rules[rule] = followers[key] = {}
+            if not self.derive(body, (Ref(key),)):
+                self._new_rules[rule] = None
+                del followers[key]  # No rule was added after it, so its number is free again.
+        if (following := self._new_rules[rule]) is not None:
+            following[seq(*rest)] = None
+        return following is not None
 
     def _found(self, first: Node, rest: Rest) -> bool:
         if first is not NEVER:

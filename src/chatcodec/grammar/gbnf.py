@@ -62,7 +62,7 @@ class _Gbnf(Printer):
         ways: dict[str, list[str]] = {}
         for lead, rest in node.exits:
             first, *others = lead.items or (lead,) if type(lead) is Seq else (lead,)
-            ways.setdefault(self.counted(self.part(first)), []).append(self._parts(*others, rest))
+            ways.setdefault(self.counted([self.part(first)]), []).append(self._parts(*others, rest))
         exits = [f"{first} {_grouped(rests)}".rstrip() for first, rests in ways.items()]
         return f"{self._parts(node.text)} {_grouped(exits)}".lstrip()
 

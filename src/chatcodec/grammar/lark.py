@@ -33,6 +33,7 @@ _MOST_DEPTH = 1600
 """llguidance reads rules by recursion, and overflows the stack, which ends the process, at little over 2,000."""
 _HEADER = "%llguidance {}\n"
 """No options, so it changes nothing here. But xgrammar, which would misread `&` and `\\x{..}`, refuses it."""
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 _WORD = re.compile(r'"(?:[^"\\]|\\.)*"|[\w-]+|[()]')
 
 
@@ -136,9 +137,9 @@ class _Lark(Printer):
             case Chars():
                 return self._chars(node)
             case Seq(items):
-                return " ".join([self.counted(self._regex(item)) for item in items]) or '""'
+                return self.counted(list(map(self._regex, items)), " ") or '""'
             case Choice(items):
-                return f"({' | '.join([self.counted(self._regex(item)) for item in items])})"
+                return f"({self.counted(list(map(self._regex, items)), ' | ')})"
             case Repeat(item, least, most):
                 return f"({self._regex(item)}){suffix(least, most)}"
             case Intersection(keep, drop):
@@ -152,7 +153,7 @@ class _Lark(Printer):
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return _to_json(text).replace("\x7f", r"\u007f")
 
 
 def _spelled(text: str) -> str:

@@ -47,13 +47,15 @@ class Printer(ABC):
         return self._joined(node.items, " | ") if type(node) is Choice else self.part(node)
 
     def _joined(self, nodes: Iterable[Node], between: str) -> str:
-        return between.join([self.counted(self._methods[type(node)](self, node)) for node in nodes])
+        methods = self._methods
+        return self.counted([methods[type(node)](self, node) for node in nodes], between)
 
-    def counted(self, text: str) -> str:
-        self._printed += len(text) + _PART_CHARS
+    def counted(self, parts: list[str], between: str = "") -> str:
+        """The parts, joined."""
+        self._printed += sum(map(len, parts)) + _PART_CHARS * len(parts)
         if self._printed > _MOST_CHARS:
             raise LimitError("the grammar is too large to print; simplify the schemas")
-        return text
+        return between.join(parts)
 
     def define(self, hint: str, body: str) -> str:
         name = self.names.get(body)
@@ -104,7 +106,7 @@ class Printer(ABC):
         prefix = self.names.get(key)
         if prefix is None:
             prefix = self.names[key] = f"s{len(self.names)}"
-            self.lines.append(self.counted(template.format(prefix, *key[1:])))
+            self.lines.append(self.counted([template.format(prefix, *key[1:])]))
         return f"{prefix}-{node.start}" if node.plan.states[node.start].edges else '""'
 
 

@@ -160,7 +160,7 @@ def raw(texts: Node, closers: tuple[str, ...], lookalikes: Node = NEVER) -> Node
 def _raw(texts: Node, closers: tuple[str, ...], lookalikes: Node) -> Node:
     if isinstance(texts, Choice):
         return choice([raw(option, closers, lookalikes) for option in texts.items])
-    if isinstance(texts, Exact) and lookalikes is NEVER and not any(closer[0] in texts.text for closer in closers):
+    if isinstance(texts, Exact) and lookalikes is NEVER and all(_ends_at(texts.text, closer) for closer in closers):
         return texts
     initials = ranges.of(closer[0] for closer in closers)
     if lookalikes is NEVER and not _can_hold(texts, initials):
@@ -185,7 +185,12 @@ def _raw(texts: Node, closers: tuple[str, ...], lookalikes: Node) -> Node:
     )
 
 
+def _ends_at(text: str, closer: str) -> bool:
+    return (text + closer).index(closer) == len(text)
+
+
 def _can_hold(texts: Node, members: Ranges) -> bool:
+    texts = texts.graph if isinstance(texts, Intersection) else texts
     parts = (part for part in descendants(texts) if isinstance(part, Exact | Chars))
     used = ranges.merged(
         r for part in parts for r in (ranges.of(part.text) if isinstance(part, Exact) else part.ranges)

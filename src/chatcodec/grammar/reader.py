@@ -53,7 +53,7 @@ def read_gbnf(source: str, limits: Limits) -> tuple[Grammar, bool]:
         raise LimitError(f"the grammar is longer than {limits.output_chars:,} characters; raise Limits.output_chars")
     reader = _Reader(source.removeprefix("\ufeff"))
     with metered(Meter(Budget(limits))):
-        spend(len(source) // 8)
+        spend(len(source) // 4)
         rules = reader.rules()
         for name in ("root", *reader.used):
             if name not in rules:

@@ -4,6 +4,7 @@ llama-cpp-python swallows an exception in a logits processor and samples on unco
 first leaves only the end tokens in the scores that it was given, keeps the fault in `error`, and only then raises it.
 """
 
+import re
 from copy import copy
 from operator import index
 from typing import Any, Self
@@ -12,7 +13,8 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from numpy.typing import NDArray
 
-from chatcodec.base.errors import ChatError, RequestError
+from chatcodec.base.cache import MB
+from chatcodec.base.errors import ChatError, LimitError, RequestError
 
 # llguidance's own limits suit small grammars. Ours are bounded by `Limits`, and a thousand tools must load.
 _LIMITS = LLParserLimits(
@@ -24,7 +26,8 @@ _LIMITS = LLParserLimits(
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
-_MATCHER_BYTES, _BYTES_PER_CHARACTER = 200_000, 200
+_MOST_BYTES = 256 * MB
+_LARGE_COUNT = re.compile(r"(?<!\\x)\{(?:\d*,)?\d{3,}[,\d]*\}")
 
 
 class GrammarSampler:
@@ -36,19 +39,16 @@ class GrammarSampler:
 
     def __init__(self, tokenizer: LLTokenizer, lark: str) -> None:
         self._size = tokenizer.vocab_size
+        self._bytes = self._size + _loaded_size(lark)
+        if self._bytes > _MOST_BYTES:
+            raise LimitError(f"llguidance would need over {_MOST_BYTES // MB} MB for this grammar; simplify it")
         self._ends = frozenset(tokenizer.eos_tokens)
         self._only_ends = np.ones(self._size, dtype=np.bool_)
         self._only_ends[list(self._ends)] = False
         self._start = LLMatcher(tokenizer, lark, log_level=0, limits=_LIMITS)
         if self._start.is_error():
             raise RequestError(f"llguidance cannot load the grammar: {self._start.get_error()[:300]}", "grammar")
-        self._lark_size = len(lark)
         self.reset()
-
-    @property
-    def nbytes(self) -> int:
-        """Its size when new, for caches. llguidance does not tell its share, so that is the most that was measured."""
-        return self._size + _MATCHER_BYTES + _BYTES_PER_CHARACTER * self._lark_size
 
     def reset(self) -> None:
         """Go back to the start of the output."""
@@ -65,6 +65,11 @@ class GrammarSampler:
         other._matcher = self._matcher and self._matcher.deep_copy()
         other._rows = {ids: matcher and matcher.deep_copy() for ids, matcher in self._rows.items()}
         return other
+
+    @property
+    def nbytes(self) -> int:
+        """Its size when new, for caches."""
+        return self._bytes
 
     @property
     def is_done(self) -> bool:
@@ -159,6 +164,11 @@ class GrammarSampler:
         return (
             refused[:width] if width <= self._size else np.concatenate([refused, np.ones(width - self._size, np.bool_)])
         )
+
+
+def _loaded_size(lark: str) -> int:
+    """llguidance does not tell a grammar's size, so these rates are measured. A count takes rules for each digit."""
+    return 200_000 + 70 * len(lark) + 12_000 * sum(map(len, _LARGE_COUNT.findall(lark)))
 
 
 def _fill(scores: Any, refused: NDArray[np.bool_]) -> None:

@@ -26,11 +26,6 @@ class Checks:
         if self._answer and not demand.strict:
             self._answer.check_schema()
         self._prefill = params._opening.answer if self._answer else ""
-        self.has_answer = self._answer is not None
-
-    def needs(self, name: str) -> bool:
-        """Whether a call of this tool is validated, which may take a while."""
-        return name in self._tools
 
     def call(self, call: dict[str, Any]) -> None:
         """Check a whole call, before any client can run it."""

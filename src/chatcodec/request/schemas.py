@@ -43,6 +43,7 @@ def _drop_nulls(function: Json, _budget: Budget) -> None:
 def _inline_references(function: Json, budget: Budget) -> None:
     root, path = function.get("parameters", {}), f"the $refs of the tool {function['name'][:80]!r}"
     document = Document(plain(root), "", budget.limits)
+    base = document.base_address()
     stack: list[tuple[Json, tuple[str, ...]]] = [(root, ("#",))]
     for keyword in _DEFINITIONS:
         root.pop(keyword, None)
@@ -50,7 +51,7 @@ def _inline_references(function: Json, budget: Budget) -> None:
         schema, within = stack.pop()
         while isinstance(reference := schema.pop("$ref", None), str):
             try:
-                target, _ = document.resolve(reference, "") or (None, "")
+                target = (document.resolve(reference, base) or [None])[0]
             except RequestError:  # The grammar reports it, with its path.
                 target = None
             if reference in within or not isinstance(target, dict):  # A cycle is shown once, and then by name.

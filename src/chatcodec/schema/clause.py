@@ -9,6 +9,7 @@ from .document import Subschema
 from .keywords import KEYWORDS, KINDS
 
 _ABOUT_OTHERS = ("additionalProperties", "unevaluatedProperties", "patternProperties")
+_WITH_NAMES = {"properties", "patternProperties", "required"}
 
 type Constants = dict[tuple[str | None, Any], Any]
 """Scalars by kind and value, since Python takes true for 1."""
@@ -95,9 +96,10 @@ class Clause(Struct):
 
     def size(self) -> int:
         """How many subschemas, names and refused values it has: a measure of what any of these questions costs."""
-        held = (*self.each("properties"), *self.each("patternProperties"), *self.each("required"))
-        refused = (sub.keywords["enum"] for sub in self.denied.get("enum", ()))
-        return sum(map(len, (*self.said.values(), *held, *refused)))
+        size = sum(map(len, self.said.values()))
+        for keyword in self.said.keys() & _WITH_NAMES:
+            size += sum(map(len, self.each(keyword)))
+        return size + sum([len(sub.keywords["enum"]) for sub in self.denied.get("enum", ())])
 
     def _about_items(self) -> Iterable[Subschema]:
         return {id(sub): sub for keyword in ("prefixItems", "items") for sub in self.said.get(keyword, ())}.values()

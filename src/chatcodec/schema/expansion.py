@@ -142,6 +142,8 @@ class Expander:
             then, otherwise = (sub.beside(sub.keywords.get(word, True), f".{word}") for word in ("then", "else"))
             draft.forks.append([Branch((test, then)), Branch((otherwise,), (Negation(test, sub, keyword),))])
         else:
+            if len(value) > _MOST_EXACT_STEPS:
+                raise _TooManyConditions
             for name, needs in value.items():
                 self.walk.spend(4)
                 present = implied(sub, {"required": [name]}), sub.beside(needs, f".{keyword}.{name[:80]}", lists=False)

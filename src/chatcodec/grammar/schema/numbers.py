@@ -85,6 +85,7 @@ def _common_multiple(one: Fraction, other: Fraction) -> Fraction:
 @remembered
 def _between(low: Bound | None, high: Bound | None, whole: bool, fractional: bool) -> Node:
     """`whole` admits integers, and `fractional` the numbers that are none."""
+    spend(40 if fractional else 10)
     negative = _magnitudes(_negated(high), _negated(low), whole, fractional, zero=False)
     return rule("range", either(_magnitudes(low, high, whole, fractional, zero=True), seq(_MINUS, negative)))
 
@@ -179,6 +180,7 @@ def _integers(least: int, most: int) -> Node:
     """Each alternative is fixed digits, one digit from a span, and free digits."""
     parts = []
     while least <= most:
+        spend(4)
         size = len(str(least))
         if least == 10 ** (size - 1) and (longest := len(str(most + 1)) - 1) >= size:
             parts.append(seq(span("1", "9"), repeat(_DIGIT, size - 1, longest - 1)))
@@ -204,6 +206,7 @@ def _fractions(floor: tuple[str, bool], ceiling: tuple[str, bool] | None, room: 
     most = int(ceiling[0].ljust(size, "0")) - ceiling[1] if ceiling else 10**size - 1
     parts: list[Node] = []
     while least <= most:
+        spend(4)
         free = 0
         while free < size - 1 and least % 10 ** (free + 1) == 0 and least + 10 ** (free + 1) - 1 <= most:
             free += 1

@@ -5,6 +5,7 @@ admitted: numbers have a bounded count of digits, and an object that lists prope
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from chatcodec.base.errors import RequestError
 from chatcodec.schema import KEYWORDS, NUMBERS, Clause, Expander, Subschema, Walk
@@ -17,21 +18,23 @@ from .numbers import numbers
 from .objects import members
 from .strings import strings
 
+_CONTAINERS = frozenset({"array", "object"})
 _MOST_INLINE = 8
 """Deeper containers become rules that are built later, so neither the tree nor the stack grows deep."""
 
 
 class Values:
-    """One for each document. `rules` are shared by all the documents of a grammar."""
+    """One for each document. `rules` and `scalars` are shared by all the documents of a grammar."""
 
-    def __init__(self, walk: Walk, layout: Layout, rules: dict[str, Node]) -> None:
+    def __init__(self, walk: Walk, layout: Layout, rules: dict[str, Node], scalars: dict[Any, Value]) -> None:
         self.walk = walk
         self.layout = layout
         self.expander = Expander(walk)
         self.impossible = ""
         """The path of the first subschema that was needed and that no value fits."""
         self._rules = rules
-        self._values: dict[tuple[int, ...], Value] = {}
+        self._scalars = scalars
+        self._values: dict[Any, Value] = {}
         self._keys: dict[tuple[object, ...], str] = {}
         self._waiting: list[tuple[str, Clause, str]] = []
         self._endless: set[str] = set()
@@ -56,12 +59,17 @@ class Values:
 
     def value(self, subs: Sequence[Subschema]) -> Value:
         """What fits all of these subschemas."""
-        key = tuple([id(sub.keywords) for sub in subs if sub.keywords])
-        self.walk.spend(len(subs) // 2)
-        if key not in self._values:
+        self.walk.spend(1 + len(subs) // 2)
+        keywords = subs[0].keywords if len(subs) == 1 else {}
+        # Most parameters are just a scalar type, which means the same in every document.
+        if len(keywords) == 1 and keywords.get("type", _CONTAINERS).isdisjoint(_CONTAINERS):
+            known, key = self._scalars, keywords["type"]
+        else:
+            known, key = self._values, tuple([id(sub.keywords) for sub in subs if sub.keywords])
+        if key not in known:
             found = [self.of_clause(clause) for clause in self.expander.clauses(subs)]
-            self._values[key] = found[0] if len(found) == 1 else united(found)
-        return self._values[key]
+            known[key] = found[0] if len(found) == 1 else united(found)
+        return known[key]
 
     def of_clause(self, clause: Clause) -> Value:
         self.walk.spend(1 + clause.size() // 10)

@@ -17,6 +17,7 @@ with atheris.instrument_imports(include=["chatcodec.grammar", "chatcodec.schema"
     import chatcodec.grammar.constraint  # noqa: F401
 
 import jsonschema
+from referencing.exceptions import Unresolvable
 
 from chatcodec.base.errors import ChatError, LimitError
 from chatcodec.base.limits import Limits
@@ -73,7 +74,8 @@ def schema(data, depth):
             data, [0, 1, 2, 70]
         ),
         "pattern": lambda: pieces(data, PATTERN_PIECES),
-        "items contains additionalProperties unevaluatedProperties unevaluatedItems propertyNames not if then else": inner,
+        "items contains additionalProperties unevaluatedProperties propertyNames not if then else": inner,
+        "unevaluatedItems": inner,
         "prefixItems allOf anyOf oneOf": lambda: [inner(), *some(data, inner, 2)],
         "properties patternProperties dependentSchemas $defs": lambda: dict(some(data, lambda: (name(), inner()))),
         "required": lambda: sorted(set(some(data, name))),
@@ -98,7 +100,7 @@ def reference_verdict(document, instance):
     """None if jsonschema cannot judge this schema."""
     try:
         return jsonschema.Draft202012Validator(document).is_valid(instance)
-    except re.error, RecursionError, jsonschema.exceptions._WrappedReferencingError:
+    except re.error, RecursionError, Unresolvable:
         return None
 
 

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from chatcodec import ChatTemplate
-from chatcodec.base.limits import DEFAULT_LIMITS
+from chatcodec.base.errors import LimitError
+from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 from chatcodec.base.records import Tool
+from chatcodec.engines import ApiError
 from chatcodec.protocols.checks import Checks
 from chatcodec.request.dialect import Notes
 from chatcodec.request.schemas import REPAIRS, repair
@@ -35,6 +37,7 @@ CASES = {
     "an escaped pointer": ({"$ref": "#/$defs/a~1b%20c"}, *ONLY_TEXT),
     "an anchor": ({"$ref": "#code"}, *ONLY_TEXT),
     "an id": ({"$ref": "urn:code"}, *ONLY_TEXT),
+    "patternProperties": ({"patternProperties": {"^k": {"type": "Str"}}}, [{"k": "7"}], [{"k": 7}]),
     "allOf": ({"type": ["string", "integer"], "allOf": [{"type": "string"}]}, *ONLY_TEXT),
     "not": ({"type": ["string", "integer"], "not": {"type": "integer"}}, *ONLY_TEXT),
     "if": ({"if": {"type": "string"}, "then": {"type": "string"}, "else": False}, *ONLY_TEXT),
@@ -53,7 +56,7 @@ def is_passed_by_the_server(schema, value):
     checks = Checks(TEMPLATE.apply(messages=[{"role": "user", "content": "Hi."}], response_format=shape))
     try:
         checks.turn(json.dumps(value), False, [])
-    except Exception as error:
+    except ApiError as error:
         assert "does not fit" in str(error)
         return False
     return True
@@ -75,3 +78,12 @@ def test_all_readers_agree(name):
         output = f"<tool_call>f<key>a</key><value>{raw}</value></tool_call>"
         (call,) = parsed(FORMAT, [Tool("f", schema)], output)["tool_calls"]
         assert json.loads(call["function"]["arguments"]) == {"a": value}
+
+
+def test_writing_references_out_is_charged_by_size_across_tools():
+    definitions = {"big": {"enum": [f"value {n}" for n in range(2000)]}}
+    parameters = {"properties": {name: {"$ref": "#/$defs/big"} for name in "abcde"}, "$defs": definitions}
+    tools, limits = [{"function": {"name": "f", "parameters": parameters}}], Limits(schema_nodes=10_000)
+    assert repair(tools, [REPAIRS["references"]], limits, Notes())
+    with pytest.raises(LimitError, match="schema_nodes"):
+        repair(tools * 10, [REPAIRS["references"]], limits, Notes())

@@ -20,7 +20,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     """The length of the prompt, and of any text or list that the template builds on the way."""
     output_chars_per_byte: int = 32
     schema_nodes: int = 500_000
-    """Subschemas visited for one request, counting a `$ref` each time that it is expanded."""
+    """Work on the schemas or the grammar of one request, and on each validation. A step is about one subschema."""
 
 
 DEFAULT_LIMITS = Limits()

@@ -97,13 +97,11 @@ class Validator:
 
 def first_fault(sub: Subschema, value: Any, budget: Budget) -> Fault | None:
     """A pattern that cannot be read gets the benefit of the doubt: the value must fail whether or not it matches."""
-    for guess in (True, False):
-        run = _Run(budget, guess)
-        if not isinstance(outcome := run.answer((sub, value, 0, False)), Fault):
-            return None
-        if not (guess and run.has_guessed):
-            return outcome
-    return None
+    run, question = _Run(budget, True), (sub, value, 0, False)
+    outcome = run.answer(question)
+    if not isinstance(outcome, Fault) or (run.has_guessed and isinstance(_Run(budget, False).answer(question), set)):
+        return None
+    return outcome
 
 
 def may_match(sub: Subschema, pattern: str, text: str, budget: Budget) -> bool:

@@ -153,7 +153,8 @@ class CallFrame:
         self.closers = dict.fromkeys(openers, usual_end)
         """By the section's opener."""
         if calls.tolerated_section.close:
-            self.closers |= dict.fromkeys(calls.tolerated_section.open, either(tolerated_end, usual_end))
+            end = either(tolerated_end, usual_end if calls.section.close else NEVER)
+            self.closers |= dict.fromkeys(calls.tolerated_section.open, end)
 
 
 frame_of = lru_cache(maxsize=256)(CallFrame)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import re
+import threading
 
 import aiohttp
 import psutil
@@ -122,6 +123,24 @@ def test_deep_nesting_is_never_the_servers_fault(engine, depth):
         assert engine.client.post(
             "/v1/responses", content=body, headers={"content-type": "application/json"}
         ).status_code in (200, 400)
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+def test_no_schema_is_read_on_the_event_loop(engine, stream, size):
+    """All of a schema's work, for the grammar, the parser and validation, is in one package."""
+    threads = set()
+
+    def note(frame, event, argument):
+        if frame.f_globals.get("__name__", "").startswith("chatcodec.schema"):
+            threads.add(threading.current_thread().name.partition("_")[0])
+
+    engine.script, engine.size = call(city="Oslo").removesuffix("</tool_call>") + END, size
+    threading.setprofile_all_threads(note)
+    try:
+        assert ask(engine.client, stream, tools=[WEATHER], tool_choice="required")["finish_reason"] == "tool_calls"
+    finally:
+        threading.setprofile_all_threads(None)
+    assert threads == {"chatcodec-request"}
 
 
 def test_200_streams_lose_and_cross_no_text(engine):

@@ -87,6 +87,11 @@ class Parser:
         self._cursor.controls = None  # In text, a control token cannot be told from its spelling.
         return self._feed_text(str(chunk))
 
+    def is_plain(self, ids: Sequence[int]) -> bool:
+        """Whether these ids would only add to the text that is being read. Any others can take long, as at a repair."""
+        tokens = self._tokens or self._start_tokens()
+        return tokens.markers.isdisjoint(ids) and self._wake(tokens.peek(ids)) is None
+
     def finish(self) -> list[Event]:
         """Say that the output is over, and get what was held back."""
         return self._advance(self._tokens.rest() if self._tokens else "", final=True)

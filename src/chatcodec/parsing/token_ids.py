@@ -47,6 +47,10 @@ class TokenDecoder:
         """What a token that is no marker adds."""
         return self._decode(self._bytes(token))
 
+    def peek(self, ids: Iterable[int]) -> str:
+        """The text of ids that are not fed yet. A part of a character is U+FFFD."""
+        return b"".join(map(self._bytes, ids)).decode(errors="replace")
+
     def pieces(self, ids: Iterable[int]) -> Iterator[tuple[str, int | None]]:
         """Each marker's text with its id, and the runs of text between them."""
         run: list[bytes] = []

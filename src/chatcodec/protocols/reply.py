@@ -31,12 +31,13 @@ from chatcodec.protocols.tools import CustomInput
 type ReplyEvent = Event | ContentLogprobs
 type FinishReason = Literal["stop", "length", "tool_calls", "invalid_tool_call"]
 
+_QUICK_TOKENS = 256
+
 
 class Reply:
     """`feed` takes an engine's outputs until `is_over`, and `finish` ends the turn. Both give events for a `Writer`.
 
-    `feed` is always quick. Validation can be slow, so it is left to `check` and `finish`, which a server can run in a
-    thread; the events from a call's end on wait for one of them. Invalid output raises an ApiError.
+    Invalid output ends the turn, and `finish` raises an ApiError for it, so the events before it can still be sent.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Reply:
         self._parser = params.events(partial_calls=request.stream)
         self._parser.feed([])  # It sets itself up for ids here, and not in the first `feed`.
         self._request = request
+        self._has_tools = bool(params.tools)
         self._checks = checks or Checks(params)
         self._stops = Stops(request.stops)
         self._logprobs = None if request.top_logprobs is None else Logprobs(params.tokenizer)
@@ -58,9 +60,9 @@ class Reply:
         self._custom: CustomInput | None = None
         self._call_id = ""
         self._is_cut = False
-        self._quiet_tokens = 0
-        self.waiting: list[Event] = []
-        """The events that wait for `check`."""
+        self.fault: ApiError | None = None
+        self._counted = 0
+        """The tokens up to the last event. Those from there to a `ReasoningText` count as reasoning."""
         self.prompt_tokens = prompt_tokens
         self.cached_tokens = self.tokens = self.reasoning_tokens = self.calls = self.repairs = 0
         self.failed: list[CallFailed] = []
@@ -68,7 +70,7 @@ class Reply:
     @property
     def is_over(self) -> bool:
         """Whether the rest of the generation would be thrown away."""
-        return self._parser.ended or self._stops.found is not None
+        return self._parser.ended or self._stops.found is not None or self.fault is not None
 
     @property
     def stop(self) -> str | None:
@@ -81,8 +83,11 @@ class Reply:
             return "length"
         return "invalid_tool_call" if self.failed else "tool_calls" if self.calls else "stop"
 
+    def is_quick(self, output: Output) -> bool:
+        """Whether `feed` will surely be quick. A call's values are read by their schema, repaired and validated."""
+        return len(output.chunk) <= _QUICK_TOKENS and (not self._has_tools or self._parser.is_plain(output.chunk))
+
     def feed(self, output: Output) -> list[ReplyEvent]:
-        self._is_cut = output.is_cut
         if output.cached or output.prompt_tokens:
             self.cached_tokens = max(self.cached_tokens, output.cached)
             self.prompt_tokens = output.prompt_tokens or self.prompt_tokens
@@ -91,31 +96,27 @@ class Reply:
             for logprob in output.logprobs:
                 self._logprobs.add(logprob)
         # One token at a time, so that the counts do not depend on which tokens came together.
-        unread = len(output.chunk)
-        for token in output.chunk:
-            unread -= 1
-            self._quiet_tokens += output.total - unread - self.tokens
-            self.tokens = output.total - unread
+        for total, token in enumerate(output.chunk, output.total - len(output.chunk) + 1):
+            self.tokens = total
             if events := self._parser.feed(token):
                 if type(events[0]) is ReasoningText:
-                    self.reasoning_tokens += self._quiet_tokens
-                self._quiet_tokens = 0
-                self._forward(events, sent, may_check=False)
+                    self.reasoning_tokens += total - self._counted
+                self._counted = total
+                try:
+                    self._forward(events, sent)
+                except ApiError as fault:
+                    self.fault = fault
                 if self.is_over:
                     return sent
-        self.tokens = output.total
-        return sent
-
-    def check(self) -> list[ReplyEvent]:
-        """Validate the calls that have ended, and give the events that waited for that."""
-        sent: list[ReplyEvent] = []
-        events, self.waiting = self.waiting, []
-        self._forward(events, sent, may_check=True)
+        self.tokens, self._is_cut = output.total, output.is_cut
         return sent
 
     def finish(self) -> list[ReplyEvent]:
-        self.waiting += self._parser.finish()
-        sent = self.check()
+        """This can be slow, like a `feed` that is not quick."""
+        if self.fault:
+            raise self.fault
+        sent: list[ReplyEvent] = []
+        self._forward(self._parser.finish(), sent)
         if self.finish_reason != "length":
             broken = [{"raw": call.raw, "error": call.error} for call in self.failed]
             try:
@@ -126,13 +127,11 @@ class Reply:
                 raise
         return sent
 
-    def _forward(self, events: list[Event], sent: list[ReplyEvent], may_check: bool) -> None:
+    def _forward(self, events: list[Event], sent: list[ReplyEvent]) -> None:
         for after, event in enumerate(events, 1):
             if self._stops.found is not None:
                 return
-            if self.waiting or (not may_check and type(event) in (CallEnded, CallFailed)):
-                self.waiting.append(event)
-            elif type(event) is ContentText:  # Stops count in content only, so they never cut reasoning or a call.
+            if type(event) is ContentText:  # Stops count in content only, so they never cut reasoning or a call.
                 self._write(self._stops.feed(event.text), sent)
             elif type(event) is ArgumentText:
                 if not self._custom and after < len(events) and type(events[after]) is CallEnded:

@@ -20,8 +20,6 @@ type Send = Callable[[bytes], Awaitable[None]]
 
 BUSY = 16
 """With more generations than this under way, fast streams are sent in batches."""
-_QUICK_TOKENS = 256
-"""The most that the event loop parses at once."""
 
 
 class Shared(Struct):
@@ -83,10 +81,10 @@ class Generation:
                     visit.first_token = monotonic()
                     if is_stream:  # Not sooner, so that an engine's refusal can still be an HTTP error.
                         await send(b"")
-                if data := step(output) if len(output.chunk) <= _QUICK_TOKENS else await in_thread(step, output):
+                if data := step(output) if reply.is_quick(output) else await in_thread(step, output):
                     await send(data)
-                if reply.waiting and (events := writer.write(await in_thread(reply.check), choice)):
-                    await send(writer.encode(events))
+                if reply.fault:  # This stops the other choices too.
+                    raise reply.fault
                 if reply.is_over:
                     break
                 if shared.running > BUSY and is_stream and not output.is_cut:

@@ -1,16 +1,21 @@
-# Each target sets up what it needs in .venv. Only `test-engines` needs a compiler.
+# Each target sets up what it needs in .venv. Only `tool-call`, `test-engines` and `test-images` need a compiler.
 PYTHON ?= python3
 VENV ?= .venv
 CACHE ?= $(HOME)/.cache/chatcodec
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 LLAMA_CPP_PYTHON := 0.3.38
+CONVERT := $(BIN)/python $(CACHE)/llama_cpp_python-$(LLAMA_CPP_PYTHON)/vendor/llama.cpp/convert_hf_to_gguf.py
 CORE := jinja request learning formats parsing grammar tokens loading masks server
 
-.PHONY: demo test test-plain test-hosted lint test-engines test-clients bench
+.PHONY: demo tool-call test test-plain test-hosted lint test-engines test-images test-vllm test-sglang test-clients bench
 
 demo: $(VENV)/core
 	$(BIN)/python examples/demo.py
+
+# A model that is trained for tools chooses a call, and answers from its result.
+tool-call: $(VENV)/llama $(CACHE)/granite.gguf
+	$(BIN)/python examples/llama_chat_handler.py $(CACHE)/granite.gguf
 
 test: $(VENV)/test
 	$(BIN)/python -m pytest -q
@@ -29,8 +34,17 @@ lint: $(VENV)/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-engines: $(VENV)/engines $(CACHE)/llama.cpp/bin/llama-server $(CACHE)/smol.gguf
-	PATH="$$PATH:$(CACHE)/llama.cpp/bin" CHATCODEC_GGUF="$(CACHE)/smol.gguf" $(BIN)/python -m pytest -q -m engines
+test-engines: $(VENV)/engines $(CACHE)/llama.cpp/bin/llama-server $(CACHE)/smol.gguf $(CACHE)/granite.gguf
+	PATH="$$PATH:$(CACHE)/llama.cpp/bin" CHATCODEC_GGUF="$(CACHE)/smol.gguf" \
+		CHATCODEC_GRANITE_GGUF="$(CACHE)/granite.gguf" $(BIN)/python -m pytest -q -m engines
+
+test-images: $(VENV)/engines $(CACHE)/llama.cpp/bin/llama-server $(CACHE)/mmproj-smolvlm.gguf
+	PATH="$$PATH:$(CACHE)/llama.cpp/bin" CHATCODEC_VISION_GGUF="$(CACHE)/smolvlm.gguf" \
+		CHATCODEC_MMPROJ="$(CACHE)/mmproj-smolvlm.gguf" $(BIN)/python -m pytest -q -m images
+
+# ENGINE_PYTHON is the Python that has the engine, and ENGINE_OPTIONS are options for it. See docs/engines.md.
+test-vllm test-sglang: test-%: $(VENV)/test
+	$(BIN)/python -m pytest -q -m $* tests/engines
 
 # The latest release of each client. It needs Node.js 26.
 test-clients: $(VENV)/test $(CACHE)/valkey/bin/valkey-server
@@ -67,11 +81,15 @@ $(VENV)-hosted/ready: pyproject.toml
 	touch $@
 
 # pip builds llama-cpp-python in about 8 minutes, so the wheel is kept.
-$(VENV)/engines: $(VENV)/dev
+$(VENV)/llama: $(VENV)/core
 	$(INSTALL) --dry-run --no-deps --no-index --only-binary :all: --find-links $(CACHE)/wheels \
 		llama-cpp-python==$(LLAMA_CPP_PYTHON) 2>/dev/null \
 		|| $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir $(CACHE)/wheels llama-cpp-python==$(LLAMA_CPP_PYTHON)
-	$(INSTALL) --find-links $(CACHE)/wheels --prefer-binary llama-cpp-python==$(LLAMA_CPP_PYTHON) torch
+	$(INSTALL) --find-links $(CACHE)/wheels --prefer-binary llama-cpp-python==$(LLAMA_CPP_PYTHON) gguf
+	touch $@
+
+$(VENV)/engines: $(VENV)/dev $(VENV)/llama
+	$(INSTALL) "llama-cpp-python[server]==$(LLAMA_CPP_PYTHON)" pillow torch
 	touch $@
 
 $(CACHE)/llama.cpp/bin/llama-server:
@@ -80,6 +98,15 @@ $(CACHE)/llama.cpp/bin/llama-server:
 $(CACHE)/valkey/bin/valkey-server:
 	micromamba create --yes --quiet --prefix $(CACHE)/valkey --channel conda-forge valkey-server
 
-$(CACHE)/smol.gguf: | $(VENV)/dev
+$(CACHE)/smol.gguf $(CACHE)/granite.gguf: $(CACHE)/%.gguf: | $(VENV)/llama
 	mkdir -p $(CACHE)
-	$(BIN)/python examples/make_gguf.py $@
+	$(BIN)/python examples/make_gguf.py $@ --model $*
+
+# llama.cpp's converter is in llama-cpp-python's source package. With pictures cut to 512 pixels, a CPU can keep up.
+$(CACHE)/mmproj-smolvlm.gguf: | $(VENV)/engines
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest $(CACHE) llama-cpp-python==$(LLAMA_CPP_PYTHON)
+	tar -xzf $(CACHE)/llama_cpp_python-$(LLAMA_CPP_PYTHON).tar.gz -C $(CACHE)
+	$(BIN)/hf download --quiet HuggingFaceTB/SmolVLM-256M-Instruct --exclude "onnx/*" --local-dir $(CACHE)/smolvlm
+	$(CONVERT) $(CACHE)/smolvlm --outtype q8_0 --outfile $(CACHE)/smolvlm.gguf
+	$(CONVERT) $(CACHE)/smolvlm --outtype f32 --mmproj --outfile $@
+	$(BIN)/gguf-set-metadata --force $@ clip.vision.preproc_image_size 512

@@ -179,16 +179,17 @@ async def first_token(session, url, body):
 
 async def latency(session, server, engine_url, options):
     template, rng = ChatTemplate.load(options.model, template=options.template.read_text()), random.Random(0)
-    protocol, url = APIS[options.engine](template.tokenizer), f"{server.url}/chat/completions"
+    url = f"{server.url}/chat/completions"
     added, direct = [], []
     for _ in range(options.turns):
         request = {"messages": conversation(rng), "tools": TOOLS, "stream": True, "max_tokens": 100}
         params = template.apply(request)
         job = Job.create(template, params, Facts(CONTEXT, model="upstream"), max_tokens=100)
-        ready, body = msgspec.json.encode(protocol.body(job)), json.dumps(request).encode()
+        path, sent = APIS[options.engine](job, template.tokenizer).request()
+        ready, body = msgspec.json.encode(sent), json.dumps(request).encode()
         await first_token(session, url, json.dumps(request | {"messages": request["messages"][:-2]}).encode())
         through = await first_token(session, url, body)
-        direct.append(await first_token(session, engine_url + protocol.path, ready) * 1000)
+        direct.append(await first_token(session, engine_url + path, ready) * 1000)
         added.append(through * 1000 - direct[-1])
     size = f"{len(body):,} bytes and {job.prompt.count:,} tokens"
     print(f"A request of {size}; the mock alone takes {median(direct):.2f} ms")

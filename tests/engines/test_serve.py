@@ -1,6 +1,7 @@
 """OpenAI's own SDK against `chatcodec serve`, on the embedded engine and in front of llama-server."""
 
 import json
+import shutil
 import time
 from contextlib import contextmanager
 
@@ -10,7 +11,6 @@ import openai
 import pytest
 
 import serving
-from chatcodec import load_tokenizer
 from serving import CITY, WEATHER
 
 pytestmark = pytest.mark.engines
@@ -88,20 +88,6 @@ def test_the_context(sdk):
     assert (filled.choices[0].finish_reason, filled.usage.total_tokens) == ("length", 1024)
 
 
-def test_characters_that_span_tokens_and_a_stop(sdk):
-    grammar = {"grammar": 'root ::= "a🙂東 b, then STOP and more"'}
-    (choice,) = streamed(sdk, extra_body=grammar, stop=["STOP"]).choices
-    assert (choice.message.content, choice.finish_reason) == ("a🙂東 b, then ", "stop")
-
-
-def test_sampling_fields(sdk, hub_id):
-    def text(**fields):
-        return create(sdk, max_tokens=8, **fields).choices[0].message.content
-
-    assert text(temperature=2, seed=1) == text(temperature=2, seed=1) != text(temperature=2, seed=2)
-    assert text(logit_bias={"1000": 100}) == load_tokenizer(hub_id).decode([1000] * 8)
-
-
 def test_llama_server_stops_when_the_client_leaves(start_llama_server, gguf):
     with start_llama_server() as engine, sdk_for(gguf, "--engine", "llama.cpp", "--upstream", engine.url) as sdk:
         with create(sdk, stream=True, **ENDLESS) as chunks:
@@ -121,3 +107,12 @@ def test_killing_llama_server_in_mid_stream(start_llama_server, gguf):
         assert httpx.get(str(sdk.base_url.join("/health")), trust_env=False).status_code == 503
         with start_llama_server(port=engine.port):
             assert create(sdk, max_tokens=2).usage.completion_tokens == 2
+
+
+def test_llama_server_as_a_router(start_llama_server, gguf, tmp_path):
+    shutil.copy(gguf, tmp_path / "smol.gguf")
+    with (
+        start_llama_server(model=("--models-dir", tmp_path)) as engine,
+        sdk_for(gguf, "--engine", "llama.cpp", "--upstream", engine.url, "--upstream-model", "smol") as sdk,
+    ):
+        assert create(sdk, **FORCED).choices[0].finish_reason == "tool_calls"

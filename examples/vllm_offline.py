@@ -33,15 +33,13 @@ def main():
         )
         for city in ("Oslo", "Lima")
     ]
-    for _ in range(2):
-        sampled, following = generate(llm, turns), []
-        for params, ids in zip(turns, sampled, strict=True):
-            message = params.parse(ids)
-            print(json.dumps(message))
-            calls = message.get("tool_calls", [])
-            results = [{"role": "tool", "tool_call_id": call["id"], "content": "17 degrees"} for call in calls]
-            following.append(params.extend(ids, results))  # The next prompt keeps the very ids that were sampled.
-        turns = following
+    following = []
+    for params, ids in zip(turns, generate(llm, turns), strict=True):
+        print(json.dumps(message := params.parse(ids)))
+        result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "17 degrees"}
+        following.append(params.extend(ids, [result]))  # The next prompt keeps the very ids that were sampled.
+    for params, ids in zip(following, generate(llm, following), strict=True):
+        print(json.dumps(params.parse(ids)))
 
 
 if __name__ == "__main__":  # vLLM starts its engine in a process that imports this file.

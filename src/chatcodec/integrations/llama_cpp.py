@@ -108,7 +108,7 @@ def _next_seed(llama: Any) -> int:
 def _chunks(generation: Generation, reply: Reply, writer: chat.Writer) -> Iterator[Json]:
     yield from writer.begin()
     for output in generation.outputs():
-        yield from writer.write(reply.feed(output) + reply.check())
+        yield from writer.write(reply.feed(output))
         if reply.is_over:
             break
     yield from writer.write(reply.finish())

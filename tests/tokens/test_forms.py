@@ -250,6 +250,13 @@ def test_a_split_character_decodes_and_parses(form):
     assert stream.message["content"] == text
 
 
+def test_a_mask_covers_the_reply(form):
+    template = form[0]
+    sample = template.encode([{"role": "user", "content": "Ask 12"}, {"role": "assistant", "content": "東京 <td> 34"}])
+    trained = [token for token, is_on in zip(sample.input_ids, sample.assistant_mask, strict=True) if is_on]
+    assert template.tokenizer.decode(trained).strip().removesuffix(template.format.stops[0]) == "東京 <td> 34"
+
+
 def test_a_pickle_needs_no_file(form):
     template, _, home = form
     data, moved = pickle.dumps(template.tokenizer), home.rename(home.with_name(f"{home.name}-moved"))
@@ -332,6 +339,22 @@ def test_an_unknown_class_is_never_guessed(tmp_path, kind, option):
     with pytest.raises(LoadError, match=f"'Own' is unknown.*{next(iter(option))}="):
         load_tokenizer(tmp_path)
     assert load_tokenizer(tmp_path, **option).encode([PromptPart("hello 1234", True)]) == maker("hello 1234")
+
+
+def test_a_rank_file_that_lacks_its_last_line(tmp_path):
+    write_ranks(tmp_path)
+    (tmp_path / "tokenizer.model").write_text((tmp_path / "tokenizer.model").read_text().rsplit("\n", 2)[0])
+    with pytest.raises(LoadError, match="cut short"):
+        load_tokenizer(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "sentencepiece"])
+def test_an_id_far_beyond_the_vocabulary(tmp_path, kind):
+    SMALL[kind](tmp_path)
+    config = json.loads((tmp_path / CONFIG).read_text()) | {"added_tokens_decoder": {10**8: {"content": "far"}}}
+    (tmp_path / CONFIG).write_text(json.dumps(config))
+    with pytest.raises(LoadError, match="far beyond"):
+        load_tokenizer(tmp_path)
 
 
 def test_a_bad_pattern_is_a_load_error(tmp_path):

@@ -87,6 +87,12 @@ def test_the_adapter_outlives_its_llama_and_pickles(path):
     assert ours.guidance(ours.end_ids).is_special_token(ours.controls["[TOOL]"])
 
 
+def test_the_file_may_go_once_it_is_loaded(path):
+    ours, expected = load_tokenizer(path), open_llama(path).tokenize(b"hello", add_bos=False)
+    path.unlink()
+    assert ours.encode([PromptPart("hello", True)]) == expected
+
+
 def test_loading_prints_nothing(path, capfd):
     load_tokenizer(path)
     assert capfd.readouterr() == ("", "")

@@ -17,6 +17,8 @@ class ByteLevelClass(Struct, frozen=True):
     """The special tokens that follow the file's, where the configuration names no others. `{}` stands for the id."""
     file_size: int | None = None
     """How many tokens the file has, where no configuration shows it."""
+    free_ids: int = 0
+    """How many ids may lie unused between the file's and the added ones. OpenAI's vocabularies leave one."""
 
 
 _QWEN_SPECIAL = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", *(f"<|extra_{number}|>" for number in range(205)))
@@ -45,7 +47,7 @@ TEKKEN_SPECIAL = (
 def byte_level_class(file: Path, config: Json, pattern: str | None) -> ByteLevelClass:
     known = _BYTE_LEVEL.get(_name(config))
     if pattern is not None:
-        return ByteLevelClass(pattern, known.nfc, known.special) if known else ByteLevelClass(pattern)
+        return ByteLevelClass(pattern, known.nfc, known.special) if known else ByteLevelClass(pattern, free_ids=1)
     if known is None:
         raise LoadError(
             f"{file} does not say how to split a text into words, and {_describe(config)}. Pass "

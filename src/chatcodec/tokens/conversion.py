@@ -37,8 +37,8 @@ def from_ranks(file: Path, kind: ByteLevelClass, added: dict[int, Json]) -> str:
                 vocab[_symbols(fields[0])] = len(vocab)
             except ValueError:
                 raise ValueError(f"line {number} should be a new token in base64, and the rank {len(vocab)}") from None
-    # The configured tokens show where the file should end. OpenAI's vocabularies leave one id free there.
-    size = kind.file_size or min(added, default=0) - 1
+    # The configured tokens show where the file should end.
+    size = kind.file_size or min(added, default=0) - kind.free_ids
     if len(vocab) < size:
         raise ValueError(f"it is cut short: it has {len(vocab)} tokens, and the model has {size} or more")
     special = {n: added_entry(text.format(n), special=True) for n, text in enumerate(kind.special, len(vocab))}
@@ -137,6 +137,8 @@ def _document(
         taken.add(number)
     if len(taken) < len(vocab):
         raise ValueError("two of its tokens, or of the added ones, have the same id")
+    if max(taken, default=0) > 2 * len(taken):
+        raise ValueError(f"the id {max(taken)} lies far beyond its {len(taken)} tokens")
     entries = [entry | {"id": number} for number, entry in sorted(added.items())]
     pipeline = TextSteps(entries, [{"type": "NFC"}] * kind.nfc, split_steps(kind.pattern, prefix))
     return pipeline.document({"type": "BPE", "vocab": vocab, "merges": merges, "ignore_merges": ignore_merges})

@@ -9,6 +9,7 @@ import os
 import re
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
@@ -86,10 +87,11 @@ class LlamaVocabulary:
         texts = {number: self._marker_texts[number] for number in controls}
         usual: PlainEncoder = partial(self._encode, texts, False)
         bare: PlainEncoder = partial(self._encode, texts, True)
-        quick = self._by_merges(controls)
-        # The sample shows any setting that changes the family's rules, in this file or in a later llama.cpp.
-        if quick and list(quick[0](_SAMPLE)) == usual(_SAMPLE):
-            usual, bare = _unless_odd(quick[0], usual), _unless_odd(quick[1], bare)
+        with suppress(LoadError, RequestError):  # The file is gone, or the other libraries refuse its vocabulary.
+            quick = self._by_merges(controls)
+            # The sample shows any setting that changes the family's rules, in this file or in a later llama.cpp.
+            if quick and list(quick[0](_SAMPLE)) == usual(_SAMPLE):
+                usual, bare = _unless_odd(quick[0], usual), _unless_odd(quick[1], bare)
         return lambda edges: bare if edges & NO_PREFIX and self._guard_size else usual
 
     def _by_merges(self, controls: frozenset[int]) -> tuple[PlainEncoder, PlainEncoder] | None:
@@ -97,10 +99,12 @@ class LlamaVocabulary:
         api, (path, overrides) = self._api, self._key
         values, tokens, merges = read_merges(path)
         values |= overrides
+        if not len(set(tokens)) == len(tokens) == self.size:
+            return None
         defined = [n for n, flags in enumerate(self._flags) if flags & api.LLAMA_TOKEN_ATTR_USER_DEFINED]
         words = {tokens[number]: number for number in defined if number not in controls and tokens[number]}
         strips = api.LLAMA_TOKEN_ATTR_LSTRIP | api.LLAMA_TOKEN_ATTR_RSTRIP
-        if len(set(tokens)) < len(tokens) or any(self._flags[number] & strips for number in words.values()):
+        if any(self._flags[number] & strips for number in words.values()):
             return None
         hidden, bare = {tokens[number] for number in controls}, None
         if values.get("tokenizer.ggml.model") == "gpt2":

@@ -55,6 +55,7 @@ class Service:
             raise LoadError("give either an engine, which knows its context length, or `context`")
         self._frontend = Frontend(template, engine.sampling if engine else Sampling, defaults or {})
         _check_defaults(self._frontend)
+        template.tokenizer.token_bytes(0)  # This loads the vocabulary, which would hold up the first requests.
         self._engine = engine
         self._own_facts = Facts(context or 0)
         self._model = model

@@ -9,11 +9,11 @@ from chatcodec.engines import Sampling
 from chatcodec.protocols import writer
 from chatcodec.protocols.fields import read_fields
 from chatcodec.protocols.reply import Reply
-from chatcodec.protocols.request import Request
-from chatcodec.protocols.writer import Block
+from chatcodec.protocols.request import ClientRequest
+from chatcodec.protocols.writer import ReplyBlock
 
 
-def read(body: Json, sampling: type[Sampling] = Sampling, defaults: Json | None = None) -> Request:
+def read(body: Json, sampling: type[Sampling] = Sampling, defaults: Json | None = None) -> ClientRequest:
     """`sampling` is the engine's class of sampling fields. `defaults` are Chat Completions fields for any request."""
     return read_fields(body, sampling, defaults)
 
@@ -23,7 +23,7 @@ class Writer(writer.Writer):
     names_events = False
     done = b"data: [DONE]\n\n"
 
-    def __init__(self, request: Request, model: str, replies: Sequence[Reply]) -> None:
+    def __init__(self, request: ClientRequest, model: str, replies: Sequence[Reply]) -> None:
         super().__init__(request, model, replies)
         self._calls_begun = [0] * len(replies)
 
@@ -51,14 +51,14 @@ class Writer(writer.Writer):
         reason = self.replies[index].finish_reason
         return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": reason}
 
-    def _opening(self, block: Block) -> list[Json]:
+    def _opening(self, block: ReplyBlock) -> list[Json]:
         if block.kind != "call":
             return []
         call = {"index": self._calls_begun[block.choice], **_call(block, "")}
         self._calls_begun[block.choice] += 1
         return [self._chunk(block.choice, {"tool_calls": [call]})]
 
-    def _delta(self, block: Block, text: str, logprobs: list[msgspec.Raw]) -> Json:
+    def _delta(self, block: ReplyBlock, text: str, logprobs: list[msgspec.Raw]) -> Json:
         if block.kind == "content":
             return self._chunk(block.choice, {"content": text}, {"content": logprobs} if logprobs else None)
         if block.kind == "reasoning":
@@ -66,7 +66,7 @@ class Writer(writer.Writer):
         part = {"custom": {"input": text}} if block.tool.is_custom else {"function": {"arguments": text}}
         return self._chunk(block.choice, {"tool_calls": [{"index": self._calls_begun[block.choice] - 1, **part}]})
 
-    def _closing(self, block: Block) -> list[Json]:
+    def _closing(self, block: ReplyBlock) -> list[Json]:
         return []
 
     def _last_events(self) -> list[Json]:
@@ -93,7 +93,7 @@ class Writer(writer.Writer):
         }
 
 
-def _call(block: Block, text: str) -> Json:
+def _call(block: ReplyBlock, text: str) -> Json:
     if block.tool.is_custom:
         return {"id": block.call_id, "type": "custom", "custom": {"name": block.tool.name, "input": text}}
     return {"id": block.call_id, "type": "function", "function": {"name": block.tool.name, "arguments": text}}

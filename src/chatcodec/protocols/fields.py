@@ -13,7 +13,7 @@ from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
 from chatcodec.engines import ENGINE_FIELDS, Sampling
 from chatcodec.protocols.content import take_images
-from chatcodec.protocols.request import Request, convert, get, present
+from chatcodec.protocols.request import ClientRequest, convert, get, present
 from chatcodec.protocols.tools import Toolbox, custom_calls_as_functions
 
 type _Count = Annotated[int, Meta(ge=-1, lt=2**31)]
@@ -111,7 +111,7 @@ _SWITCHES = ("enable_thinking", "thinking", "reasoning_effort")
 
 def read_fields(
     given: Json, sampling: type[Sampling], defaults: Json | None, toolbox: Toolbox | None = None
-) -> Request:
+) -> ClientRequest:
     """`toolbox` holds the tools of another protocol's request, which are then not among its fields."""
     fields = present(given)
     for spelling in _SPELLINGS.keys() & fields.keys():
@@ -131,7 +131,7 @@ def read_fields(
     toolbox.put_in(fields)
     messages, images = take_images(fields.get("messages"))
     fields["messages"] = custom_calls_as_functions(messages)
-    return Request(
+    return ClientRequest(
         fields={key: value for key, value in fields.items() if key in _FOR_TEMPLATE},
         sampling=convert(fields, sampling),
         model=own.model,

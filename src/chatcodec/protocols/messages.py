@@ -10,9 +10,9 @@ from chatcodec.engines import ApiError, Sampling
 from chatcodec.protocols import writer
 from chatcodec.protocols.content import Transcript, content_of, image_part, seal, text_part, unseal
 from chatcodec.protocols.fields import read_fields
-from chatcodec.protocols.request import Request, get, objects, present, renamed
+from chatcodec.protocols.request import ClientRequest, get, objects, present, renamed
 from chatcodec.protocols.tools import Toolbox
-from chatcodec.protocols.writer import Block
+from chatcodec.protocols.writer import ReplyBlock
 
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _NAMES = {"stop": "stop_sequences"}
@@ -32,7 +32,7 @@ _ERROR_TYPES = {
 }
 
 
-def read(body: Json, sampling: type[Sampling] = Sampling, defaults: Json | None = None) -> Request:
+def read(body: Json, sampling: type[Sampling] = Sampling, defaults: Json | None = None) -> ClientRequest:
     """`sampling` is the engine's class of sampling fields. `defaults` are Chat Completions fields for any request."""
     fields = present(body)
     if get(fields, "thread", dict, default={}).get("type") == "continue":
@@ -79,6 +79,7 @@ def _messages(system: Any, given: Any) -> list[Json]:
         role, content = get(message, "role", str, path), message.get("content")
         blocks = objects([text_part(content)] if type(content) is str else content, f"{path}.content")
         if role == "assistant":
+            transcript.text("")  # A turn with no blocks is still a turn.
             for block, place in blocks:
                 _add_written(transcript, block, place)
             transcript.end_turn()
@@ -169,10 +170,10 @@ class Writer(writer.Writer):
         details = {"details": {"error_code": error.code}} if error.code else {}
         return {"type": "error", "error": {"type": kind, "message": message, **details}}
 
-    def _opening(self, block: Block) -> list[Json]:
+    def _opening(self, block: ReplyBlock) -> list[Json]:
         return [{"type": "content_block_start", "index": block.index, "content_block": self._block(block, "")}]
 
-    def _delta(self, block: Block, text: str, logprobs: list[msgspec.Raw]) -> Json:
+    def _delta(self, block: ReplyBlock, text: str, logprobs: list[msgspec.Raw]) -> Json:
         if block.kind == "content":
             delta = {"type": "text_delta", "text": text}
         elif block.kind == "call":
@@ -181,7 +182,7 @@ class Writer(writer.Writer):
             delta = {"type": "thinking_delta", "thinking": "" if self.request.hides_reasoning else text}
         return {"type": "content_block_delta", "index": block.index, "delta": delta}
 
-    def _closing(self, block: Block) -> list[Json]:
+    def _closing(self, block: ReplyBlock) -> list[Json]:
         stop = {"type": "content_block_stop", "index": block.index}
         if block.kind != "reasoning":
             return [stop]
@@ -192,7 +193,7 @@ class Writer(writer.Writer):
         delta = {"stop_reason": self._stop_reason(), "stop_sequence": self.replies[0].stop}
         return [{"type": "message_delta", "delta": delta, "usage": self._usage()}, {"type": "message_stop"}]
 
-    def _block(self, block: Block, text: str) -> Json:
+    def _block(self, block: ReplyBlock, text: str) -> Json:
         if block.kind == "content":
             return {"type": "text", "text": text}
         if block.kind == "call":

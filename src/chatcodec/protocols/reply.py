@@ -24,7 +24,7 @@ from chatcodec.parsing.events import (
 )
 from chatcodec.protocols.checks import Checks
 from chatcodec.protocols.logprobs import ContentLogprobs, Logprobs
-from chatcodec.protocols.request import Request
+from chatcodec.protocols.request import ClientRequest
 from chatcodec.protocols.stops import Stops
 from chatcodec.protocols.tools import CustomInput
 
@@ -43,7 +43,7 @@ class Reply:
     def __init__(
         self,
         params: ChatParams,
-        request: Request,
+        request: ClientRequest,
         prompt_tokens: int = 0,
         checks: Checks | None = None,
     ) -> None:

@@ -1,4 +1,4 @@
-"""`Request`, which every protocol's request becomes, and the helpers that read a client's JSON with errors by path."""
+"""`ClientRequest`, which every protocol's request becomes, and helpers that read JSON with errors by path."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -23,7 +23,7 @@ class ToolName(Struct, frozen=True):
     """It takes free text. The model is offered a function with the one argument `input`."""
 
 
-class Request(Struct, kw_only=True):
+class ClientRequest(Struct, kw_only=True):
     fields: Json
     """What `ChatTemplate.apply` takes."""
     sampling: Sampling

@@ -14,9 +14,9 @@ from chatcodec.protocols.content import seal
 from chatcodec.protocols.fields import read_fields
 from chatcodec.protocols.items import item_id, messages_of, not_stored, record_keys, resolve, stored_keys
 from chatcodec.protocols.reply import Reply
-from chatcodec.protocols.request import Request, get, present, renamed
+from chatcodec.protocols.request import ClientRequest, get, present, renamed
 from chatcodec.protocols.tools import Toolbox
-from chatcodec.protocols.writer import Block
+from chatcodec.protocols.writer import ReplyBlock
 
 __all__ = ["Writer", "not_stored", "read", "record_keys", "stored_keys"]
 
@@ -39,7 +39,7 @@ def read(
     sampling: type[Sampling] = Sampling,
     defaults: Json | None = None,
     stored: Mapping[str, bytes] | None = None,
-) -> Request:
+) -> ClientRequest:
     """As `chat.read`. `stored` has those of the records named by `stored_keys(body)` that exist."""
     fields = present(body)
     if "messages" in fields or not ("input" in fields or "previous_response_id" in fields):
@@ -69,7 +69,7 @@ def read(
 class Writer(writer.Writer):
     id_prefix = "resp_"
 
-    def __init__(self, request: Request, model: str, replies: Sequence[Reply]) -> None:
+    def __init__(self, request: ClientRequest, model: str, replies: Sequence[Reply]) -> None:
         super().__init__(request, model, replies)
         self._numbers = count()
         self._item_id = ""
@@ -109,7 +109,7 @@ class Writer(writer.Writer):
         last = {"code": error.code, "message": str(error), "param": error.param, **error.body()}
         return [self._event("response.failed", response=failed), self._event("error", **last)]
 
-    def _opening(self, block: Block) -> list[Json]:
+    def _opening(self, block: ReplyBlock) -> list[Json]:
         item = self._item(block) | {"status": "in_progress"}
         self._item_id = item["id"]
         if block.kind == "call":
@@ -119,7 +119,7 @@ class Writer(writer.Writer):
             self._inside("response.content_part.added", block, content_index=0, part=item["content"][0]),
         ]
 
-    def _delta(self, block: Block, text: str, logprobs: list[msgspec.Raw]) -> Json:
+    def _delta(self, block: ReplyBlock, text: str, logprobs: list[msgspec.Raw]) -> Json:
         if block.kind == "content":
             return self._inside("response.output_text.delta", block, content_index=0, delta=text, logprobs=logprobs)
         if block.kind == "reasoning":
@@ -127,7 +127,7 @@ class Writer(writer.Writer):
         kind = "custom_tool_call_input" if block.tool.is_custom else "function_call_arguments"
         return self._inside(f"response.{kind}.delta", block, delta=text)
 
-    def _closing(self, block: Block) -> list[Json]:
+    def _closing(self, block: ReplyBlock) -> list[Json]:
         item, text = self._item(block), block.text
         if block.kind != "call":
             part = item["content"][0]
@@ -146,7 +146,7 @@ class Writer(writer.Writer):
         response = self.whole()
         return [self._event(f"response.{response['status']}", response=response)]
 
-    def _item(self, block: Block) -> Json:
+    def _item(self, block: ReplyBlock) -> Json:
         text, tool = block.text, block.tool
         if block.kind == "content":
             part = {"type": "output_text", "text": text, "annotations": [], "logprobs": block.logprobs.copy()}
@@ -184,7 +184,7 @@ class Writer(writer.Writer):
     def _event(self, kind: str, **fields: Any) -> Json:
         return {"type": kind, "sequence_number": next(self._numbers), **fields}
 
-    def _inside(self, kind: str, block: Block, **fields: Any) -> Json:
+    def _inside(self, kind: str, block: ReplyBlock, **fields: Any) -> Json:
         """An event about the item that is open."""
         number = next(self._numbers)
         return {

@@ -14,12 +14,12 @@ from chatcodec.engines import ApiError
 from chatcodec.parsing.events import ArgumentText, CallBegun, CallEnded, CallFailed, ContentText, ReasoningText
 from chatcodec.protocols.logprobs import ContentLogprobs
 from chatcodec.protocols.reply import Reply, ReplyEvent
-from chatcodec.protocols.request import Request, ToolName
+from chatcodec.protocols.request import ClientRequest, ToolName
 
 _encode = msgspec.json.Encoder().encode
 
 
-class Block(Struct):
+class ReplyBlock(Struct):
     """A run of reasoning or of content, or one call. It is a Responses item, and a Messages content block."""
 
     kind: Literal["reasoning", "content", "call"]
@@ -49,14 +49,14 @@ class Writer(ABC):
     done: ClassVar[bytes] = b""
     """What follows the events of `end`."""
 
-    def __init__(self, request: Request, model: str, replies: Sequence[Reply]) -> None:
+    def __init__(self, request: ClientRequest, model: str, replies: Sequence[Reply]) -> None:
         self.id = self.id_prefix + secrets.token_hex(16)
         self.request = request
         self.replies = replies
         self._model = model
         self._created = int(time.time())
-        self._blocks: list[list[Block]] = [[] for _ in replies]
-        self._open: list[Block | None] = [None] * len(replies)
+        self._blocks: list[list[ReplyBlock]] = [[] for _ in replies]
+        self._open: list[ReplyBlock | None] = [None] * len(replies)
 
     def write(self, events: list[ReplyEvent], choice: int = 0) -> list[Json]:
         sent: list[Json] = []
@@ -66,7 +66,7 @@ class Writer(ABC):
             if type(event) is ContentText or type(event) is ReasoningText or type(event) is ArgumentText:
                 kind = _KINDS[type(event)]
                 if block is None or block.kind != kind:
-                    block = self._switch(choice, Block(kind, choice, len(self._blocks[choice])), sent)
+                    block = self._switch(choice, ReplyBlock(kind, choice, len(self._blocks[choice])), sent)
                 block.pieces.append(event.text)
                 if is_stream:
                     sent.append(self._delta(block, event.text, logprobs))
@@ -76,7 +76,9 @@ class Writer(ABC):
             elif type(event) is ContentLogprobs:
                 logprobs = event.entries
             elif type(event) is CallBegun:
-                call = Block("call", choice, len(self._blocks[choice]), event.id or "", self.request.tool(event.name))
+                call = ReplyBlock(
+                    "call", choice, len(self._blocks[choice]), event.id or "", self.request.tool(event.name)
+                )
                 block = self._switch(choice, call, sent)
             elif type(event) is CallEnded:
                 self._close_open(choice, sent)
@@ -128,18 +130,18 @@ class Writer(ABC):
         return error.body()
 
     @abstractmethod
-    def _opening(self, block: Block) -> list[Json]: ...
+    def _opening(self, block: ReplyBlock) -> list[Json]: ...
 
     @abstractmethod
-    def _delta(self, block: Block, text: str, logprobs: list[msgspec.Raw]) -> Json: ...
+    def _delta(self, block: ReplyBlock, text: str, logprobs: list[msgspec.Raw]) -> Json: ...
 
     @abstractmethod
-    def _closing(self, block: Block) -> list[Json]: ...
+    def _closing(self, block: ReplyBlock) -> list[Json]: ...
 
     @abstractmethod
     def _last_events(self) -> list[Json]: ...
 
-    def _switch(self, choice: int, block: Block, sent: list[Json]) -> Block:
+    def _switch(self, choice: int, block: ReplyBlock, sent: list[Json]) -> ReplyBlock:
         self._close_open(choice, sent)
         self._blocks[choice].append(block)
         self._open[choice] = block

@@ -1,6 +1,6 @@
 """The HTTP server: routes, access, stored responses and metrics. The protocols and the library do the chat's work.
 
-    body ──frontend──▶ Request, Job ──▶ Engine ──▶ Outputs ──generation──▶ stream events, or one whole reply
+    body ──frontend──▶ request, Job ──▶ Engine ──▶ Outputs ──generation──▶ stream events, or one whole reply
 
 The event loop only moves bytes and tokens. `workers` runs all that can be slow.
 """

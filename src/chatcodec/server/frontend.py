@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.records import Json, PromptPart
 from chatcodec.engines import ApiError, Facts, Job, Sampling, past_context
-from chatcodec.protocols import Request, responses
+from chatcodec.protocols import ClientRequest, responses
 from chatcodec.protocols.request import convert, decode, present
 from chatcodec.template import ChatTemplate
 from chatcodec.tokens.tokenizer import JsonIds
@@ -30,7 +30,7 @@ COUNTED_TOKENS = 1 << 18
 _SLICE = 1 << 16
 _CONVERSATION = frozenset(("content", "documents", "input", "instructions", "messages", "prompt", "system", "tokens"))
 
-type Read = Callable[[Json, type[Sampling], Json | None], Request]
+type Read = Callable[[Json, type[Sampling], Json | None], ClientRequest]
 
 
 class Asked(Struct, frozen=True):
@@ -55,7 +55,7 @@ class Wanted(Struct, frozen=True):
 
 
 class Prepared(Struct, frozen=True):
-    request: Request
+    request: ClientRequest
     job: Job
 
 
@@ -132,7 +132,7 @@ class Frontend(Struct, frozen=True):
         if "messages" in fields:
             fields.pop("add_special_tokens", None)  # A chat's prompt has what the engine would be sent.
             request = self._read(asked, fields)
-            assert isinstance(request, Request)
+            assert isinstance(request, ClientRequest)
             ids = self._encode(asked, self.template.apply(request.fields).prompt_parts, _facts(asked).add_bos)
         else:
             given = convert(fields, _Text)
@@ -153,7 +153,7 @@ class Frontend(Struct, frozen=True):
         text = tokenizer.decode(tokens)
         return Answer(msgspec.json.encode({"prompt": text, "content": text}))
 
-    def _read(self, asked: Asked, body: Json) -> Request | Wanted:
+    def _read(self, asked: Asked, body: Json) -> ClientRequest | Wanted:
         if asked.read is not responses.read:
             request = asked.read(body, self.sampling, self.defaults)
         elif asked.stored is None and (keys := responses.stored_keys(body)):

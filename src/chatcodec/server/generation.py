@@ -33,8 +33,8 @@ class Shared(Struct):
     running: int = 0
 
 
-class Generation:
-    """Making one can be slow, so that is done in a thread. Nothing starts until `run`."""
+class Generations:
+    """One for each choice of a request. They are made in a thread, and nothing starts until `run`."""
 
     def __init__(self, prepared: Prepared, engine: Engine, writer: type[Writer], model: str, shared: Shared) -> None:
         request, job = prepared.request, prepared.job

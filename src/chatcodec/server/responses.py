@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from chatcodec.engines import ApiError
 from chatcodec.protocols import Writer
-from chatcodec.server.generation import Generation, Shared
+from chatcodec.server.generation import Generations, Shared
 from chatcodec.server.monitor import CLIENT_LEFT, Visit
 
 _STREAM_HEADERS = [
@@ -38,7 +38,7 @@ class GenerationResponse(Response):
     """A stream that is silent for `keep_alive` seconds, as in a queue, gets an empty event."""
 
     def __init__(
-        self, begin: Callable[[], Awaitable[Generation]], protocol: type[Writer], visit: Visit, shared: Shared
+        self, begin: Callable[[], Awaitable[Generations]], protocol: type[Writer], visit: Visit, shared: Shared
     ) -> None:
         super().__init__()
         self.raw_headers.clear()  # What a caller adds here goes out with ours.

@@ -20,7 +20,7 @@ from chatcodec.engines import ApiError, Engine, Facts, Sampling
 from chatcodec.protocols import chat, messages, responses
 from chatcodec.server.access import check_caller, check_json
 from chatcodec.server.frontend import Asked, Frontend, Wanted
-from chatcodec.server.generation import Generation, Shared
+from chatcodec.server.generation import Generations, Shared
 from chatcodec.server.monitor import Monitor, Visit
 from chatcodec.server.responses import GenerationResponse, error_response, json_response
 from chatcodec.server.store import MemoryStore, Store
@@ -123,7 +123,7 @@ class Service:
             if not (engine := self._engine):
                 raise ApiError(404, "this server has no engine, so it only renders and tokenizes; see --upstream")
 
-            start = partial(Generation, engine=engine, writer=protocol.Writer, model=self._model, shared=self._shared)
+            start = partial(Generations, engine=engine, writer=protocol.Writer, model=self._model, shared=self._shared)
             begin = partial(self._run, Frontend.prepare, body, protocol, start)
             return GenerationResponse(begin, protocol.Writer, visit, self._shared)
 

@@ -83,6 +83,14 @@ def test_an_engine_that_cannot_see(kind):
     assert (error["status"], error["code"], bodies) == (400, "images_unsupported", [])
 
 
+def test_vllm_with_its_route_switched_off():
+    with running(Mock(TOKENIZER)) as mock, client_of(Upstream(mock.url, "vllm", TOKENIZER), template()) as client:
+        mock.refusal = 403, {"error": {"message": "Restart vllm serve with --enable-scale-out", "code": 403}}
+        error = ask(client, messages=messages("or"))
+    assert (error["status"], error["code"]) == (400, "images_unsupported")
+    assert "--enable-scale-out" in error["message"]
+
+
 def test_a_job_takes_no_image_that_an_engine_would_fetch():
     with pytest.raises(RequestError, match="data URL"):
         Job.create(template(), template().apply(messages=messages("or")), Facts(4096), images=["cat.png", URLS[0]])

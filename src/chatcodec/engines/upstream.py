@@ -19,7 +19,7 @@ from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.base.records import Json
 from chatcodec.engines.apis import APIS
 from chatcodec.engines.engine import Engine
-from chatcodec.engines.errors import ApiError, refusal
+from chatcodec.engines.errors import ApiError, no_images, refusal
 from chatcodec.engines.http_api import HttpApi, UpstreamFault
 from chatcodec.engines.job import Facts, Job, Output
 from chatcodec.tokens import Tokenizer
@@ -152,6 +152,8 @@ class Upstream(Engine):
             return ApiError(504, "the upstream did not answer in time", code="upstream_timeout")
         if isinstance(fault, UpstreamFault):
             reason = self._secrets.sub("***", str(fault))[:500]
+            if job and job.images and fault.status == 403:  # vLLM has its route for images switched off.
+                return no_images(reason)
             if job and fault.status in _BAD_REQUEST:
                 return refusal(job.facts.context, reason)
         elif isinstance(fault, aiohttp.ClientConnectorError):

@@ -14,6 +14,7 @@ from chatcodec.formats.records import markers_in
 from chatcodec.masks import SampleMaker
 from chatcodec.masks.grouping import Grouper
 from chatcodec.template import pipeline_of
+from chatcodec.training import BatchEncoder
 from conversations import TOOLS, calling, result, say, tokenizer_for, trained
 
 pytestmark = [
@@ -95,7 +96,7 @@ def test_a_data_set_gets_the_same_samples_by_a_plan(name):
         for new in ("a", "b", "A longer text", "\n\n Spaced", "\nSpaced", " Spaced"):  # The third goes by a plan.
             text = re.sub("Ask|Ans|Why", lambda word, new=new: new + word[0], json.dumps(messages))
             fields = {"messages": json.loads(text, strict=False), "tools": tools}
-            samples, expected = maker.of_row(fields, True), maker.by_turn(fields)
+            samples, expected = maker.of_row(*maker.prepare_row([fields]), True), maker.by_turn(fields)
             assert [sample.trained for sample in samples] == [sample.trained for sample in expected]
             assert [list(s.ids[: s.trained[-1].end]) for s in samples] == [s.ids[: s.trained[-1].end] for s in expected]
             assert list(samples[-1].ids) == maker.whole(fields).ids
@@ -151,7 +152,7 @@ def test_text_before_calls_teaches_no_stop(name):
     if any("cannot write both" in note for note in sample.adaptations):
         assert all(start.anchored for start in call_starts(template.format))
         with pytest.raises(RequestError, match="has text before its calls"):
-            SampleMaker(pipeline_of(template), tokenizer).of_row({"messages": messages, "tools": TOOLS}, True)
+            BatchEncoder(template, tokenizer)({"messages": [messages], "tools": [TOOLS]})
     else:
         ((_, text),) = trained(sample)
         assert not block or text.index("Why1.") < min(text.index("Said"), text.index("Qa"))

@@ -158,7 +158,9 @@ def test_plans_agree_with_the_general_path(kind):
             vocabularies.untidy_text(rng) + rng.choice(["x", "x", "x", "\1", "<tool_call>", "<"]) for _ in range(4)
         ]
         fields = {"messages": [say(role, text) for role, text in zip(["user", "assistant"] * 2, texts, strict=True)]}
-        quick, general = maker.of_row(fields, True), SampleMaker(*settings, add_bos=True).of_row(fields, True)
+        quick, general = (
+            each.of_row(*each.prepare_row([fields]), True) for each in (maker, SampleMaker(*settings, add_bos=True))
+        )
         assert [(list(each.ids), each.trained) for each in quick] == [(each.ids, each.trained) for each in general]
         planned += type(quick[0].ids) is not list
     assert planned or kind != "byte-level"

@@ -2,6 +2,6 @@
 
 from chatcodec.masks.records import IGNORED, Encoded, Sample
 from chatcodec.masks.rollout import Rollout, extend
-from chatcodec.masks.samples import SampleMaker, encode, encode_turns
+from chatcodec.masks.samples import Prepared, SampleMaker, encode, encode_turns
 
-__all__ = ["IGNORED", "Encoded", "Rollout", "Sample", "SampleMaker", "encode", "encode_turns", "extend"]
+__all__ = ["IGNORED", "Encoded", "Prepared", "Rollout", "Sample", "SampleMaker", "encode", "encode_turns", "extend"]

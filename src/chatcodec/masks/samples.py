@@ -32,6 +32,9 @@ from chatcodec.request.messages import say
 _LONGEST_STOP = 16
 """In tokens."""
 
+type Prepared = tuple[Conversation, list[int]]
+"""A conversation with one message for each turn, and the turns to train on."""
+
 
 def encode(
     pipeline: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
@@ -106,13 +109,22 @@ class SampleMaker:
                 samples.append(self._of_group(chat, rendered, found))
         return samples[::-1]
 
-    def of_row(self, fields: Json, per_turn: bool) -> list[Sample]:
-        """For a data set: `by_turn`, whose last sample ends as that of `whole` does, or else `whole`.
+    def prepare_row(self, conversations: list[Json]) -> list[Prepared]:
+        """Render the conversations of a data set's row, for `of_row` or `alternatives`.
 
-        Nobody reads each row's notes, so a missing answer or lost reasoning is an error.
+        Nobody reads each row's notes, so for these three a missing answer or lost reasoning is an error.
         """
-        chat, turns = self._prepare(fields, self._now)
-        check_answers(chat, turns)
+        prepared, now = [], self._now
+        for fields in conversations:
+            chat, turns = self._prepare(fields, now)
+            check_answers(chat, turns)
+            prepared.append((chat, turns))
+            now = chat.given.now
+        return prepared
+
+    def of_row(self, prepared: Prepared, per_turn: bool) -> list[Sample]:
+        """The samples of `by_turn`, the last of which ends as that of `whole` does; or else that of `whole`."""
+        chat, turns = prepared
         if not (per_turn and is_finished(chat.request)):
             samples = [self._whole(chat, turns)]
         else:
@@ -128,14 +140,11 @@ class SampleMaker:
             raise RequestError("each assistant turn is left out of the loss, or not shown by the template")
         return samples
 
-    def alternatives(self, conversations: list[Json]) -> list[Sample]:
+    def alternatives(self, prepared: list[Prepared]) -> list[Sample]:
         """Conversations that differ in their last turn, as samples of that turn that share their prompt's ids."""
-        now = self._now or datetime.now()
-        prepared = [self._prepare(fields, now) for fields in conversations]
         thinks = any(chat.request.variables is not chat.given.request.variables for chat, _ in prepared)
         samples = []
         for chat, turns in prepared:
-            check_answers(chat, turns)
             if thinks:
                 chat.turn_thinking_on()
             rendered = chat.latest(turns[-1])
@@ -190,8 +199,7 @@ class SampleMaker:
     def _render(self, now: datetime | None, request: Request) -> Rendered:
         return self.pipeline.prepare(request, now, (), range(len(request.messages)))
 
-    def _prepare(self, fields: Json, now: datetime | None) -> tuple[Conversation, list[int]]:
-        """The conversation with one message for each turn, and the turns to train on."""
+    def _prepare(self, fields: Json, now: datetime | None) -> Prepared:
         chat = self._read(fields, now)
         chat.regroup()
         if chat.needs_thinking(turns := self._chosen(chat)):

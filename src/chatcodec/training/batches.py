@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import batched
 from typing import Any
 
 import msgspec
 
 from chatcodec.base.errors import ChatError, LimitError, RequestError
 from chatcodec.base.records import Json
-from chatcodec.masks import Sample, SampleMaker
+from chatcodec.masks import Prepared, Sample, SampleMaker
 from chatcodec.template import ChatTemplate, pipeline_of
 from chatcodec.training.arrow import arrow_rows, with_labels
 from chatcodec.training.columns import Columns
@@ -19,6 +20,12 @@ from chatcodec.training.markup import MarkupCheck
 from chatcodec.training.outputs import OUTPUT_COLUMNS, Output, as_table
 from chatcodec.training.padding import unpad
 from chatcodec.training.rows import Preference, Row, RowReader
+
+_GROUP_ROWS = 32
+"""So many rows are rendered, and then tokenized. Doing both for each row in turn thrashes the processor's caches."""
+
+type _Rendered = tuple[Row, list[Prepared], Json]
+"""A row, its conversations and its kept columns."""
 
 
 @dataclass
@@ -134,46 +141,53 @@ class BatchEncoder:
         `is_padded` says that they come from Arrow. `inspect` sees each row that is taken.
         """
         batch = Batch()
-        tally = batch.tally
-        for number, given in rows:
-            tally.rows += 1
-            kept = {name: given[name] for name in self.keep if name in given} if type(given) is dict else {}
-            try:
-                kept = kept and msgspec.to_builtins(kept, builtin_types=_BINARY, enc_hook=str)  # A copy.
-                row = self._reader.read(given)
-                groups = self._samples(row, is_padded, tally)
-                if inspect:
-                    inspect(number, row)
-            except (ChatError, RecursionError) as error:
-                cause = error if isinstance(error, ChatError) else LimitError("the row nests too deeply")
-                batch.faults.append((number, cause.with_traceback(None)))
-                if self.skip_bad:
-                    continue
-                break
-            changes = set(row.notes)
-            for samples in groups:
-                batch.outputs.append(Output(number, samples, row.label, kept))
-                for sample in samples:
-                    changes.update(sample.notes)
-                    tally.tokens += len(sample.ids)
-                    tally.trained += sample.trained_count()
-            if changes:
-                tally.adaptations.update(changes)
-            if kept:
-                tally.kept.update(kept.keys())
-        tally.refused, tally.samples = len(batch.faults), len(batch.outputs)
+        for group in batched(rows, _GROUP_ROWS, strict=False):
+            rendered = [(number, _attempt(self._render, given, is_padded)) for number, given in group]
+            for number, row in rendered:
+                batch.tally.rows += 1
+                fault = row if isinstance(row, ChatError) else _attempt(self._add, batch, number, row, inspect)
+                if fault:
+                    batch.faults.append((number, fault))
+                    batch.tally.refused += 1
+                    if not self.skip_bad:
+                        return batch
         return batch
 
-    def _samples(self, row: Row, is_padded: bool, tally: Tally) -> list[list[Sample]]:
-        """The samples of each row of the output: one, or the two of a pair."""
+    def _render(self, given: Any, is_padded: bool) -> _Rendered:
+        kept: Json = {}
+        if self.keep and type(given) is dict:  # A copy, as reading changes the row.
+            kept = {name: given[name] for name in self.keep if name in given}
+            kept = msgspec.to_builtins(kept, builtin_types=(bytes,), enc_hook=str)
+        row = self._reader.read(given)
         for fields in row.conversations:
             unpad(fields, is_padded, row.notes)
             if not self._allow_markup:
                 self._markup.check(fields["messages"], row.is_completion)
+        return row, self.maker.prepare_row(row.conversations), kept
+
+    def _add(self, batch: Batch, number: int, rendered: _Rendered, inspect: Callable[[int, Row], None] | None) -> None:
+        row, prepared, kept = rendered
+        tally, groups, changes = batch.tally, self._samples(prepared, batch.tally), {*row.notes}
+        if inspect:
+            inspect(number, row)
+        for samples in groups:
+            batch.outputs.append(Output(number, samples, row.label, kept))
+            for sample in samples:
+                changes.update(sample.notes)
+                tally.tokens += len(sample.ids)
+                tally.trained += sample.trained_count()
+        tally.samples += len(groups)
+        if changes:
+            tally.adaptations.update(changes)
+        if kept:
+            tally.kept.update(kept.keys())
+
+    def _samples(self, prepared: list[Prepared], tally: Tally) -> list[list[Sample]]:
+        """The samples of each row of the output: one, or the two of a pair."""
         if self.preference:
-            groups = [self.maker.alternatives(row.conversations)]
+            groups = [self.maker.alternatives(prepared)]
         else:
-            groups = [[sample] for sample in self.maker.of_row(row.conversations[0], self._per_turn)]
+            groups = [[sample] for sample in self.maker.of_row(prepared[0], self._per_turn)]
         limit = self._max_length
         if limit is None or (longest := max(len(sample.ids) for group in groups for sample in group)) <= limit:
             return groups
@@ -191,7 +205,13 @@ class BatchEncoder:
         return MarkupCheck(before, after, self.template.format, self.template.end_tokens)
 
 
-_BINARY = (bytes,)
+def _attempt[*Arguments, Result](step: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | ChatError:
+    try:
+        return step(*arguments)
+    except ChatError as error:
+        return error.with_traceback(None)
+    except RecursionError:
+        return LimitError("the row nests too deeply")
 
 
 def _column_rows(columns: list[Any], names: list[str]) -> list[Any]:

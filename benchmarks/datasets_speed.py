@@ -57,11 +57,11 @@ def loaded(model):
 
 
 def command(model, source, workers):
-    from chatcodec.training.files import encode_file
+    from chatcodec.training.files import encode_files
 
     encoder = loaded(model)
     start = time.perf_counter()
-    tally = encode_file(encoder, source, source.with_suffix(".parquet"), workers, lambda progress: None)
+    tally = encode_files(encoder, [source], source.with_suffix(".parquet"), workers, lambda progress: None)
     return time.perf_counter() - start, tally.tokens
 
 

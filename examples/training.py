@@ -23,3 +23,6 @@ following = params.extend(sampled, [{"role": "user", "content": "And 3 + 3?"}])
 kept = params.tokenize_prompt() + sampled
 print("The next prompt keeps its prefix:", following.tokenize_prompt()[: len(kept)] == kept)
 print(following.prompt)
+
+episode = following.rollout(sampled)  # With the ids that were sampled for the last turn.
+print(f"The episode has {len(episode.input_ids)} tokens, of which {sum(episode.assistant_mask)} were sampled.")

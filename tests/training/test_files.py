@@ -59,6 +59,7 @@ FORMS = {
     "in.csv": sheet(after=",,\r\n\r\n"),
     "IN.CSV.gz": gzip.compress(sheet(";", before=";;\r\n")),
     "named.csv": sheet("|", before="sep=|\r\n"),
+    "typed.csv": sheet().replace(b",response", b", response").replace(b'",00', b'", 00'),
     "in.tsv": sheet("\t").replace(b";\n", b";\r\n"),
     "in.arrow": ipc(pyarrow.ipc.new_stream),
     "in.feather": ipc(pyarrow.ipc.new_file),

@@ -66,14 +66,10 @@ class Planner:
         self, chat: Conversation, turns: list[int], rendered: Rendered, grouper: Grouper, keeps_rest: bool
     ) -> _Found | None:
         """As `grouper.take`, which takes from `turns` too. `rendered` has the text that the sample is made of."""
-        leaves, own = self._tokenizing.with_markers(chat, spans.flatten(rendered.pieces)), spans.TemplateText
-        shape: list[Hashable] = [leaf if type(leaf) is own else getattr(leaf, "message", None) for leaf in leaves]
-        inputs, at = [leaf for leaf in leaves if type(leaf) is not own], turns[-1]
-        if chat.kinds[at][0]:  # Where the template has cut reasoning from an answer, whitespace may be left.
-            shape += [leaf[0].isspace() for leaf in inputs]
-        key = rendered.edges(), keeps_rest, tuple(turns), *chat.kinds[: len(rendered.request.messages)], *shape
+        key, inputs = self._shape(chat, turns, rendered, keeps_rest)
+        at = turns[-1]
         known = self._known.get(key) or 0
-        if isinstance(known, SamplePlan) and (planned := _run(known, _fillings(known, inputs, chat, at))):
+        if isinstance(known, SamplePlan) and (planned := run_plan(known, _fillings(known, inputs, chat, at))):
             del turns[-known.turn_count :]
             return planned
         count = len(turns)
@@ -83,19 +79,37 @@ class Planner:
         if self._can_plan and group.tokenized.draft.is_by_shape and isinstance(known, int) and known < _TRIES:
             # Most shapes of a varied data set come once, and are not worth a plan.
             plan = self._checked(chat, at, group, count - len(turns), inputs, found) if known else None
-            size = 3 * sum(len(leaf) for leaf in leaves if type(leaf) is own) + _BYTES_PER_LEAF * len(leaves)
+            size = 3 * sum(len(each) for each in key if isinstance(each, str)) + _BYTES_PER_LEAF * len(key)
             self._known.put(key, plan or known + 1, size)
         return found
+
+    def plan_of(
+        self, chat: Conversation, turns: list[int], rendered: Rendered, keeps_rest: bool
+    ) -> tuple[SamplePlan, list[str]] | None:
+        """The plan that `take` would run, if it has one, and what it would fill the holes with."""
+        key, inputs = self._shape(chat, turns, rendered, keeps_rest)
+        known = self._known.get(key)
+        return (known, _fillings(known, inputs, chat, turns[-1])) if isinstance(known, SamplePlan) else None
+
+    def _shape(
+        self, chat: Conversation, turns: list[int], rendered: Rendered, keeps_rest: bool
+    ) -> tuple[tuple[Hashable, ...], list[str]]:
+        """All that a plan depends on, and the render's runs of input."""
+        leaves, own = self._tokenizing.with_markers(chat, spans.flatten(rendered.pieces)), spans.TemplateText
+        shape: list[Hashable] = [leaf if type(leaf) is own else getattr(leaf, "message", None) for leaf in leaves]
+        inputs = [leaf for leaf in leaves if type(leaf) is not own]
+        if chat.kinds[turns[-1]][0]:  # Where the template has cut reasoning from an answer, whitespace may be left.
+            shape += [leaf[0].isspace() for leaf in inputs]
+        key = rendered.edges(), keeps_rest, tuple(turns), *chat.kinds[: len(rendered.request.messages)], *shape
+        return key, inputs
 
     def _checked(
         self, chat: Conversation, at: int, group: Group, count: int, inputs: list[str], found: _Found
     ) -> SamplePlan | None:
         if plan := self._plan(chat, group, count, inputs, written_reasoning(chat.messages[at], chat.inline)):
             for each in (plan, plan._replace(lead=list(found[0][:1])))[: 1 + self._tokenizing.add_bos]:
-                if (planned := _run(each, _fillings(each, inputs, chat, at))) and (
-                    list(planned[0]),
-                    planned[1],
-                ) == found[:2]:
+                planned = run_plan(each, _fillings(each, inputs, chat, at))
+                if planned and (list(planned[0]), planned[1]) == found[:2]:
                     return each
         return None
 
@@ -164,7 +178,7 @@ def _fillings(plan: SamplePlan, inputs: list[str], chat: Conversation, at: int) 
     return [texts[place].lstrip() if is_stripped else texts[place] for place, is_stripped in plan.sources]
 
 
-def _run(plan: SamplePlan, fillings: list[str]) -> _Found | None:
+def run_plan(plan: SamplePlan, fillings: list[str]) -> _Found | None:
     fragments = plan.fragments.copy()
     fragments[1::2] = fillings
     pieces = "".join(fragments).split(_CONTROL)

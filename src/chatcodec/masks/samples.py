@@ -19,6 +19,7 @@ from chatcodec.masks.drafts import UnshownTurn, as_rendered, is_finished
 from chatcodec.masks.flags import untrained_messages
 from chatcodec.masks.grouping import Group, Grouper, group
 from chatcodec.masks.losses import check_answers, check_losses
+from chatcodec.masks.plain_rows import PlainRows, PlannedSample
 from chatcodec.masks.plans import Planner
 from chatcodec.masks.policy import MaskPolicy
 from chatcodec.masks.records import Encoded, Sample
@@ -140,6 +141,10 @@ class SampleMaker:
             raise RequestError("each assistant turn is left out of the loss, or not shown by the template")
         return samples
 
+    def of_plain_row(self, fields: Json) -> list[Sample] | None:
+        """What `of_row` would give turn by turn, if the row is so plain that it needs no render."""
+        return self._plain_rows.samples(fields["messages"]) if len(fields) == 1 and not self._add_eos else None
+
     def alternatives(self, prepared: list[Prepared]) -> list[Sample]:
         """Conversations that differ in their last turn, as samples of that turn that share their prompt's ids."""
         thinks = any(chat.request.variables is not chat.given.request.variables for chat, _ in prepared)
@@ -184,6 +189,26 @@ class SampleMaker:
     @cached_property
     def _planner(self) -> Planner:
         return Planner(self.tokenizer, self._tokenizing)
+
+    @cached_property
+    def _plain_rows(self) -> PlainRows:
+        return PlainRows(self.pipeline.profile(bool(self._options.get("tools"))), self._planned)
+
+    def _planned(self, fields: Json) -> list[PlannedSample] | None:
+        ((chat, turns),), samples = self.prepare_row([fields]), list[PlannedSample]()
+        if chat.given.now != self._now or len(chat.messages) != len(fields["messages"]):  # It reads the clock.
+            return None
+        while turns:
+            rendered = chat.latest(turns[-1]) if samples else chat.whole()
+            if not (found := self._planner.plan_of(chat, turns, rendered, not samples)):
+                return None
+            plan, fillings = found
+            messages = [getattr(text, "message", -1) for text in fillings]
+            if -1 in messages or fillings != [chat.messages[at]["content"] for at in messages] or not plan.parts:
+                return None
+            samples.append(PlannedSample(plan, messages, self._sample(chat, rendered, (), [], plan.notes).notes))
+            del turns[-plan.turn_count :]
+        return samples[::-1]
 
     def _read(self, fields: Json, now: datetime | None) -> Conversation:
         given = self._options | fields if self._options else fields

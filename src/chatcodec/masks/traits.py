@@ -38,7 +38,7 @@ class Traits:
         words = {text for text in literals if any(map(str.isalpha, text)) and not text.isidentifier()}
         # Each is filed under a character that is rare in prose, so that most are never searched for.
         self._words: dict[str, list[str]] = {}
-        for word in sorted({*words, *self._inner_markers}):
+        for word in sorted({*words, *self._inner_markers, *profile.format.markers}):
             rare = next((each for each in word if not (each.isalnum() or each in " .,'")), max(word))
             self._words.setdefault(rare, []).append(word)
 
@@ -50,15 +50,21 @@ class Traits:
         markers = self._inner_markers.intersection(words)
         return markers if answer.lstrip().startswith(self._openers) else markers - self._tags
 
+    def plain_role(self, message: Json) -> str | None:
+        """The role of a message that is only that and a text, with no outer whitespace and none of the words."""
+        text = message.get("content")
+        if len(message) != 2 or type(text) is not str or not text or len(text.strip()) != len(text):
+            return None
+        for rare in self._words:
+            if rare in text and self.words_in(text):
+                return None
+        return message.get("role")
+
     def kind(self, message: Json) -> tuple[tuple[str, ...], Hashable]:
         """The template's words that a checked message holds, and all else that sets it apart."""
+        if role := self.plain_role(message):
+            return (), role
         text = message.get("content")
-        if len(message) == 2 and type(text) is str and text and len(text.strip()) == len(text):
-            for rare in self._words:
-                if rare in text and self.words_in(text):
-                    break
-            else:
-                return (), message["role"]
         reasoning, rest = split_reasoning(message, self._inline) if message["role"] == "assistant" else ("", text)
         texts = [text_of(text), *(value for key, value in message.items() if key != "content" and type(value) is str)]
         spaces = [(not each, each[:1].isspace(), each[-1:].isspace()) for each in texts]

@@ -24,8 +24,8 @@ from chatcodec.training.rows import Preference, Row, RowReader
 _GROUP_ROWS = 32
 """So many rows are rendered, and then tokenized. Doing both for each row in turn thrashes the processor's caches."""
 
-type _Rendered = tuple[Row, list[Prepared], Json]
-"""A row, its conversations and its kept columns."""
+type _Rendered = tuple[Row, Json, list[Prepared], list[Sample]]
+"""A row, its kept columns, and its conversations or, if it needed no render, its samples."""
 
 
 @dataclass
@@ -163,11 +163,13 @@ class BatchEncoder:
             unpad(fields, is_padded, row.notes)
             if not self._allow_markup:
                 self._markup.check(fields["messages"], row.is_completion)
-        return row, self.maker.prepare_row(row.conversations), kept
+        if self._per_turn and not self.preference and (samples := self.maker.of_plain_row(row.conversations[0])):
+            return row, kept, [], samples
+        return row, kept, self.maker.prepare_row(row.conversations), []
 
     def _add(self, batch: Batch, number: int, rendered: _Rendered, inspect: Callable[[int, Row], None] | None) -> None:
-        row, prepared, kept = rendered
-        tally, groups, changes = batch.tally, self._samples(prepared, batch.tally), {*row.notes}
+        row, kept, prepared, ready = rendered
+        tally, groups, changes = batch.tally, self._samples(prepared, ready, batch.tally), {*row.notes}
         if inspect:
             inspect(number, row)
         for samples in groups:
@@ -182,12 +184,12 @@ class BatchEncoder:
         if kept:
             tally.kept.update(kept.keys())
 
-    def _samples(self, prepared: list[Prepared], tally: Tally) -> list[list[Sample]]:
+    def _samples(self, prepared: list[Prepared], ready: list[Sample], tally: Tally) -> list[list[Sample]]:
         """The samples of each row of the output: one, or the two of a pair."""
         if self.preference:
             groups = [self.maker.alternatives(prepared)]
         else:
-            groups = [[sample] for sample in self.maker.of_row(prepared[0], self._per_turn)]
+            groups = [[sample] for sample in ready or self.maker.of_row(prepared[0], self._per_turn)]
         limit = self._max_length
         if limit is None or (longest := max(len(sample.ids) for group in groups for sample in group)) <= limit:
             return groups

@@ -194,7 +194,8 @@ def _csv_rows(text: io.TextIOWrapper, path: Path) -> Iterator[tuple[Any, int]]:
     if named := re.match(r'"?sep=(.)', header):
         header = text.readline()
     delimiter = named[1] if named else max(",;\t|", key=re.sub('"[^"]*"', "", header).count)
-    records, number = csv.reader(chain([header], text), delimiter=delimiter, strict=True), 0
+    is_spaced = f"{delimiter} " in header  # As people type it: `prompt, response`.
+    records, number = csv.reader(chain([header], text), delimiter=delimiter, skipinitialspace=is_spaced, strict=True), 0
     try:
         names = [name.strip() for name in next(records, [])]
         if doubled := [name for name, count in Counter(names).items() if name and count > 1]:

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from chatcodec.formats.records import Block, Calls, fill, is_plain, markers_in, object_paths, split
-from chatcodec.learning.layout import ONE_CALL, Layout
+from chatcodec.learning.layout import ONE_CALL, TurnLayout
 from chatcodec.learning.pair_syntax import learn_pairs
 from chatcodec.learning.samples import CONTENT, IDS, KEYS, NAMES, TURN_MARKS, VALUES, Call
 from chatcodec.learning.turns import SampleTurns
@@ -23,6 +23,7 @@ _QUOTE = r"""\\?["']"""
 _JSON_ARGUMENTS = re.compile(
     rf'("(?=\{{\s*\\))?\{{\s*{_QUOTE}{KEYS[0]}{_QUOTE}\s*:\s*{_QUOTE}{VALUES[0]}{_QUOTE}\s*\}}(?(1)")'
 )
+_DUMP = re.compile(r"""["']function["']: ?\{""")
 _MADE_ID = re.compile(r"[\w.]*\{name\}[:_]\{index\}")
 _ID = re.compile("|".join(part for size in range(9, 3, -1) for whole in IDS for part in (whole[:size], whole[-size:])))
 """An id, or the end or start of one that the template has cut short."""
@@ -32,7 +33,7 @@ _TWO_CALLS = [*ONE_CALL, (NAMES[1], ONE_CALL[0][1])]
 class CallLearner:
     """Adds to the layout what only call turns show: their stops, and how content is set off from calls."""
 
-    def __init__(self, probes: SampleTurns, layout: Layout) -> None:
+    def __init__(self, probes: SampleTurns, layout: TurnLayout) -> None:
         self._probes = probes
         self._layout = layout
         self._one = probes.turn(calls=ONE_CALL)
@@ -42,6 +43,8 @@ class CallLearner:
             probes.error = error or probes.error
         self.shown = NAMES[0] in self._one or VALUES[0] in self._one
         self.refused = not (self._one or probes.turn(CONTENT, calls=ONE_CALL))
+        self.dumps = bool(_DUMP.search(self._one))
+        """It prints OpenAI's own objects, which says little of what the model writes."""
         self._two = probes.turn(calls=_TWO_CALLS) if self.shown else ""
         if not (NAMES[0] in self._two and NAMES[1] in self._two):
             self._two = ""
@@ -92,6 +95,7 @@ class CallLearner:
         if inside is None:
             return text, False
         closed = after(content.close[0], inside) if content.close else None
+        closed = after(layout.header, inside) if closed is None else closed  # The calls may be a message of their own.
         return (inside, True) if closed is None else (closed, False)
 
     def _render(self, arguments: dict[str, Any]) -> str:
@@ -104,8 +108,7 @@ class CallLearner:
         if _JSON_ARGUMENTS.search(one):
             calls = self._calls(_JSON_ARGUMENTS.sub("{args}", one), _JSON_ARGUMENTS.sub("{args}", two), "{}")
             yield _with_object(calls)
-        if learned := learn_pairs(self._render):
-            pairs, written = learned
+        for pairs, written in learn_pairs(self._render):
             calls = self._calls(one.replace(written, "{args}"), two.replace(written, "{args}"), "")
             yield replace(calls, pairs=pairs)
 
@@ -153,11 +156,13 @@ class CallLearner:
             layout.content = replace(layout.content, close=(gap,))
         inline = gap is not None and not gap.strip()
         needs_place = is_plain(_with_object(calls).openers()[0]) or bool(layout.content.open)
+        anchored = needs_place and not (inline or self._wrapped)
         return replace(
             calls,
             gap=gap if gap and inline else "",
             in_content=self._past_content(self._one)[1],
-            anchored=needs_place and not (inline or self._wrapped),
+            anchored=anchored,
+            ends_reasoning=bool(markers_in(lead)) and not anchored and layout.runs_into_calls(),
         )
 
 

@@ -6,6 +6,7 @@ For example, if `chat("uc")` shows its arguments only when they are given as JSO
 import re
 from collections.abc import Callable, Iterable
 from itertools import product
+from math import inf
 from typing import Any
 
 from chatcodec.base.errors import TemplateError
@@ -13,6 +14,7 @@ from chatcodec.base.records import Json
 from chatcodec.learning import samples
 from chatcodec.learning.prober import Prober
 from chatcodec.learning.samples import ASK, IDS, NAMES, OTHER, TEXT, TOOLS, call, chat, is_whole, result
+from chatcodec.learning.units import solid
 from chatcodec.request.dialect import ABSENT, STANDARD_ROLES, TODAY, Dialect
 from chatcodec.request.messages import calling, say, text_parts
 from chatcodec.request.thinking import EFFORTS
@@ -69,6 +71,9 @@ def _learn_chat(prober: Prober) -> None:
     _learn_content(prober, [ask], {"role": "assistant"}, [again])
     _learn_content(prober, [], {"role": "system"}, [ask])
     dialect.developer = dialect.developer and _learn_content(prober, [], {"role": "developer"}, [ask])
+    dialect.shows_names = TEXT in prober.text([ask | {"name": TEXT}])
+    wrapping = prober.assuming(wrapped=frozenset({"user"}))
+    dialect.refuses_samples = not any(other.attempt(chat("u")) is not None for other in (prober, wrapping))
     _settle(prober, lambda: prober.shows([say("user", ""), say("assistant", ""), ask]), blank=("", " ", "..."))
 
 
@@ -115,10 +120,10 @@ def _learn_calls(prober: Prober) -> None:
         text = prober.assuming(**settings).text(chat(shape), tools=TOOLS)
         return text if is_whole(text, chat("uc")) else ""
 
-    def needs_no_content(shape: str) -> bool:
-        """Absent content can raise, print as "None" or leave the call out."""
-        usual = prompt(shape)
-        return not usual or 0 < len(prompt(shape, beside_calls=(ABSENT,))) <= len(usual)
+    def growth(empty: Any, shape: str) -> float:
+        """How much longer the prompt is with this for no content, which can raise, print as "None" or lose the stop."""
+        usual, text = prompt(shape), prompt(shape, beside_calls=(empty,))
+        return 0 if not usual else len(text) - len(usual) if solid(text)[-1:] == solid(usual)[-1:] else inf
 
     def with_id(given: str | None) -> str:
         return prober.text([*chat("u"), calling(call() | {"id": given})], tools=TOOLS)
@@ -127,8 +132,12 @@ def _learn_calls(prober: Prober) -> None:
     dialect.calls = _settle(prober, prompt, beside_calls=empties, arguments=("object", "text"))
     if not dialect.calls:
         return
-    if dialect.beside_calls == ("",) and needs_no_content("uc") and needs_no_content("uctau"):
-        dialect.beside_calls = ("", ABSENT)
+    if dialect.beside_calls == ("",):
+        absent, null = (max(growth(empty, "uc"), growth(empty, "uctau")) for empty in (ABSENT, None))
+        if null < min(absent, -1):  # Only null avoids an empty block, which no model would write.
+            dialect.beside_calls = None, ""
+        elif absent <= 0:
+            dialect.beside_calls = "", ABSENT
     usual = prompt()
     if dialect.arguments == "object" and "".join(prompt(arguments="text").split()) == "".join(usual.split()):
         dialect.arguments = "either"  # The two differ at most in the spacing of JSON.

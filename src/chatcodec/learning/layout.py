@@ -8,14 +8,39 @@ is the header, what stands around the new mark is the reasoning block, and what 
 import re
 
 from chatcodec.formats.records import Block, markers_in, split_markers
-from chatcodec.learning.samples import AGAIN, CONTENT, KEYS, NAMES, REASONING, TURN_MARKS, VALUES
+from chatcodec.learning.samples import (
+    AGAIN,
+    ASK,
+    CONTENT,
+    KEYS,
+    MORE,
+    NAMES,
+    OTHER,
+    REASONING,
+    TURN_MARKS,
+    VALUES,
+    chat,
+)
 from chatcodec.learning.turns import SampleTurns
-from chatcodec.learning.units import after, before, cut, leading_space, shared, solid, trailing_space, units
+from chatcodec.learning.units import (
+    after,
+    are_partners,
+    before,
+    cut,
+    leading_space,
+    shared,
+    slashed,
+    solid,
+    trailing_space,
+    units,
+)
 
 ONE_CALL = [(NAMES[0], {KEYS[0]: VALUES[0]})]
 
 _SPLIT_ON = re.compile(r"""split\(\s*(?:'([^'\s]{3,40})'|"([^"\s]{3,40})")""")
 _CLOSING_TAG = re.compile(r"\W/[\w:]+\W")
+_LONGEST_GUESS = 12
+"""In units. More than this is an instruction, not the opener of a block."""
 _HTML_TAG = re.compile(r"</?\w>")
 
 
@@ -32,12 +57,7 @@ def _first_word(text: str) -> str:
     return text[:end] + leading_space(text[end:])
 
 
-def _slashed(opener: str) -> str:
-    """The closer that goes with an opener, by the custom of `<x>` and `</x>`."""
-    return re.sub(r"(?=\w)", "/", opener.strip(), count=1)
-
-
-class Layout:
+class TurnLayout:
     """The parts are learned in the order in which each needs the others."""
 
     def __init__(self, probes: SampleTurns) -> None:
@@ -50,6 +70,10 @@ class Layout:
         # What leads from the content of an earlier turn to the user's next text.
         self._onward = self._past.partition(CONTENT)[2].partition(AGAIN)[0]
         self._user_end = self._learn_user_end()
+        longer = probes.prober.text(chat("uauau"), generate=True)
+        # The marker just before each of the user's texts, which may differ with the turn's place.
+        leads = (solid(longer.partition(mark)[0][-200:])[-1:] for mark in (ASK, AGAIN, OTHER) if mark in longer)
+        self._user_openers = markers_in("".join(map("".join, leads)))
         self._lead_in = self._learn_lead_in()
         self._padding = trailing_space(self._lead_in)
         self.reasoning: Block | None = None
@@ -64,6 +88,8 @@ class Layout:
         self.ends_turns = False
         """Whether the template writes anything at the end of a last turn."""
         self._learn_content_and_stops()
+        self.stops = [kept for stop in self.stops if (kept := self._uncounted(stop, longer.partition(MORE)[2]))]
+        self.before_content = self._learn_space_before_content()
 
     def body(self, text: str) -> str:
         """A probe without the end of the user's turn and the assistant's header."""
@@ -137,11 +163,12 @@ class Layout:
         return lead_in
 
     def _learn_reasoning(self) -> None:
-        between_turns = markers_in(self._user_end + self._onward)
+        between_turns = markers_in(self._user_end + self._onward) + self._user_openers
         shown = (self._around_reasoning, self._beside_calls)
         for find in (*shown, self._in_prompts, self._always_closed, self._stripped):
             opener, closer = find() or ("", "")
-            if opener.strip() and closer.strip() and (find in shown or opener.strip() not in between_turns):
+            is_tag = opener.strip() not in between_turns and len(solid(opener)) <= _LONGEST_GUESS
+            if opener.strip() and closer.strip() and (find in shown or is_tag):
                 closers = (closer, *self._closer_before_calls(closer)) if find == shown[0] else (closer,)
                 self.reasoning, self.guessed = Block(open=(opener,), close=closers), find not in shown
                 return
@@ -183,7 +210,7 @@ class Layout:
                 return opener, closer
         # Content that has a closer has an opener too: one shaped like the reasoning's, or the closer's partner.
         closers = markers_in(rest.partition(self._user_end.strip() or "\0")[0])
-        partners = [marker for marker in markers_in(middle)[1:] if any(_are_partners(marker, c) for c in closers)]
+        partners = [marker for marker in markers_in(middle)[1:] if any(are_partners(marker, c) for c in closers)]
         for marker in [*markers_in(opener)[:1], *partners] if closers else ():
             closer, found, padding = middle.rpartition(marker)
             if found and closer.strip():
@@ -217,14 +244,15 @@ class Layout:
                 return opener.rstrip() + trailing_space(opener)[:1], closer + padding
         opener = on or usual
         if opener and "/" not in _first_word(opener):
-            closer = _slashed(_first_word(opener))
+            closer = slashed(_first_word(opener))
             # A control token such as `<|audio|>` may open anything. Only a tag that no answer has is taken on trust.
             likely = _CLOSING_TAG.fullmatch(closer) and after(opener, plain) is None
-            if closer not in ending and (closer in self._probes.prober.source or likely):
+            ends_call = closer in self._called.partition(NAMES[0])[2]
+            if closer not in ending and not ends_call and (closer in self._probes.prober.source or likely):
                 return _first_word(opener), closer
         # An empty block before the calls, which the answer does not have.
         empty = solid(_start(self.body(self._called)))[:3]
-        if len(markers_in("".join(empty))) == 3 and _are_partners(empty[0], empty[1]) and empty[0] not in plain:
+        if len(markers_in("".join(empty))) == 3 and are_partners(empty[0], empty[1]) and empty[0] not in plain:
             beside = self._probes.turn(CONTENT, calls=ONE_CALL)
             if CONTENT not in beside.partition(empty[0])[2].partition(empty[1])[0]:
                 return empty[0], empty[1]
@@ -236,6 +264,8 @@ class Layout:
         closer = "".join(markers_in("".join(solid(start)[-1:])))
         opener = closer.replace("/", "", 1)
         if opener == closer or opener in start or opener not in self._probes.prober.source or closer in self._user_end:
+            return None
+        if opener in self._user_openers:
             return None
         if closer in self._lead_in:
             self._lead_in, self._padding = self._lead_in.rpartition(closer)[0].rstrip(), ""
@@ -280,6 +310,31 @@ class Layout:
             closers.append(self.reasoning.close[0])  # Blocks are messages of their own, which all close alike.
         self.content = Block(open=(opener,) if opener else (), close=tuple(closers))
 
+    def _uncounted(self, stop: str, later: str) -> str:
+        """A stop that holds the number of the turn, as `[Round 2]`, is cut there. `later` follows a later answer."""
+        for number in re.finditer(r"\d+", stop) if stop in self._onward and stop not in later else ():
+            if (
+                f"{stop[: number.start()]}{int(number[0]) + 1}" in later
+                or f"{stop[: number.start()]}{int(number[0]) + 2}" in later
+            ):
+                start = stop[: number.start()].rstrip()
+                return start if any(map(str.isalpha, start)) else ""
+        return stop
+
+    def _learn_space_before_content(self) -> str:
+        """A prompt that ends in `Assistant:` leaves it to the model to write the space that the history has there."""
+        prompt, lead = self._prompts[1], self._plain.partition(CONTENT)[0]
+        space = trailing_space(lead).removeprefix(trailing_space(prompt))
+        is_bare = CONTENT in self._plain and solid(lead)[-1:] == solid(prompt)[-1:] == solid(self.header)[-1:]
+        return space if is_bare and trailing_space(lead).startswith(trailing_space(prompt)) else ""
+
+    def runs_into_calls(self) -> bool:
+        """Whether reasoning has no closer before a call."""
+        text, middle = self._reasoning_to_call()
+        return bool(self.reasoning and text) and solid(middle) == solid(
+            self.past_reasoning(_start(self.body(self._called)))
+        )
+
     def without_next_turn(self, ending: str) -> str:
         """Some templates add a header, or a whole turn, after the last one."""
         first = "".join(solid(self.header)[:1])
@@ -312,10 +367,3 @@ class Layout:
             self.stops.append(first)
         elif "\n" in leading_space(onward):  # Mere words in the middle of a line may be the answer's own.
             self.stops.append("\n" + onward.strip().partition("\n")[0].rstrip())
-
-
-def _are_partners(opener: str, closer: str) -> bool:
-    """Whether two markers differ by a slash, or by one word of several."""
-    words, others = (re.findall(r"[^\W_]+", marker) for marker in (opener, closer))
-    differing = sum(word != other for word, other in zip(words, others, strict=False))
-    return closer == _slashed(opener) or (len(words) == len(others) > 1 and differing == 1)

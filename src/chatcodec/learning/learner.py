@@ -1,9 +1,11 @@
 """Learns a template's Format by rendering probes, and verifies it by parsing new turns back.
 
-Nothing here knows a marker's words. Calls that do not verify are never used: `Format.unlearned` says why.
+Calls come from past turns as the template writes them, else from an override, else from an example in its instructions,
+and else are generic. Calls that do not verify are never used: `Format.unlearned` says why.
 """
 
 import json
+from itertools import islice
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
@@ -12,13 +14,16 @@ from chatcodec.base.errors import LoadError, ParseError, TemplateRaised
 from chatcodec.base.records import Tool
 from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import GENERIC_CALLS, Calls, Format, Origins
+from chatcodec.formats.writing import call_pieces
 from chatcodec.learning.call_syntax import CallLearner
-from chatcodec.learning.layout import Layout
+from chatcodec.learning.layout import TurnLayout
 from chatcodec.learning.overriding import apply_overrides
 from chatcodec.learning.prober import Prober
+from chatcodec.learning.prompted_calls import prompted_calls
 from chatcodec.learning.samples import NAMES, TOOLS, Call, chat, schema_of
 from chatcodec.learning.turns import SampleTurns
 from chatcodec.parsing import CERTAIN_REPAIRS, Parser
+from chatcodec.request.reasoning import COMMON_TAGS
 
 _NOTE: Call = ("save_note", {"text": "Two words, é", "count": 12, "pinned": True, "zip": "90210"})
 _PLAN: Call = ("plan-trip", {"stops": ["Oslo", "7"], "limits": {"cost": -2.5, "mode": "rail"}})
@@ -28,7 +33,7 @@ _IDLE: Call = ("list_jobs", {})
 def learn(prober: Prober) -> Format:
     """The template's Format, with the overrides that suit it. Only a LimitError of a render is raised."""
     probes = SampleTurns(prober)
-    layout = Layout(probes)
+    layout = TurnLayout(probes)
     learner = CallLearner(probes, layout)
     calls, unlearned = None, None
     if learner.shown:
@@ -39,12 +44,32 @@ def learn(prober: Prober) -> Format:
         is_toolless = isinstance(probes.error, TemplateRaised) and NAMES[0] not in listing
         unlearned = None if is_toolless else f"the template fails on a turn with a call ({probes.error})"
     format = apply_overrides(replace(_format(layout, calls), unlearned=unlearned), prober.source)
+    if (format.calls is None or learner.dumps) and (prompted := _prompted(prober, format)):
+        return _with_reasoning(prompted, prober)
     if format.calls is None and format.unlearned is None:
-        return replace(format, calls=GENERIC_CALLS, origins=replace(format.origins, calls="generic"))
-    return format
+        format = replace(format, calls=GENERIC_CALLS, origins=replace(format.origins, calls="generic"))
+    return _with_reasoning(format, prober)
 
 
-def _format(layout: Layout, calls: Calls | None) -> Format:
+def _prompted(prober: Prober, format: Format) -> Format | None:
+    """The Format with the calls that the template's instructions ask for, if one reading of them can be parsed."""
+    for calls in islice(prompted_calls(prober), 8):
+        guess = replace(format, calls=calls, unlearned=None, origins=replace(format.origins, calls="guessed"))
+        if not any(
+            _fault(guess, [each], "".join(call_pieces(calls, [("a", *each)]))) for each in (_NOTE, _PLAN, _IDLE)
+        ):
+            return guess
+    return None
+
+
+def _with_reasoning(format: Format, prober: Prober) -> Format:
+    """A model whose template can turn thinking on does reason, even if no tags are shown."""
+    if format.reasoning or not (prober.dialect.switch or prober.dialect.mute or prober.dialect.effort):
+        return format
+    return replace(format, reasoning=COMMON_TAGS, origins=replace(format.origins, reasoning="generic"))
+
+
+def _format(layout: TurnLayout, calls: Calls | None) -> Format:
     origins = Origins(
         reasoning="" if layout.reasoning is None else "guessed" if layout.guessed else "learned",
         content="learned",
@@ -58,12 +83,13 @@ def _format(layout: Layout, calls: Calls | None) -> Format:
         calls=calls,
         stops=tuple(dict.fromkeys(layout.stops)),
         soft_stops=layout.soft_stops,
+        before_content=layout.before_content,
         before_stop=layout.before_stop,
         origins=origins,
     )
 
 
-def _verified(learner: CallLearner, probes: SampleTurns, layout: Layout) -> tuple[Calls | None, str | None]:
+def _verified(learner: CallLearner, probes: SampleTurns, layout: TurnLayout) -> tuple[Calls | None, str | None]:
     faults = []
     for calls in learner.candidates():
         format = _format(layout, calls)

@@ -5,7 +5,7 @@ each other type is then put in the same place: what changes around it is a quote
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from chatcodec.formats.records import Pairs, fill, split
 from chatcodec.learning.samples import KEYS, VALUES
 from chatcodec.learning.units import repetition, solid
 
-Render = Callable[[dict[str, Any]], str]
+type Render = Callable[[dict[str, Any]], str]
 """The text of one call with these arguments, or "" if the template refuses them."""
 
 _KEY, _OTHER_KEY = KEYS
@@ -32,13 +32,13 @@ _AWKWARD = "\"\\<&'\n"
 _PYTHON_QUOTES = ("'", '"')
 
 
-def learn_pairs(render: Render) -> tuple[Pairs, str] | None:
-    """The pairs, and the text that the probes' one string argument is written as."""
+def learn_pairs(render: Render) -> Iterator[tuple[Pairs, str]]:
+    """Readings of the pairs, likeliest first, each with the text that the one string argument is written as."""
     one, two = render({_KEY: _VALUE}), render({_KEY: _VALUE, _OTHER_KEY: _OTHER_VALUE})
     first = re.search(rf"(?s){_KEY}.*?{_VALUE}(?:.*{_KEY})?", two)
     second = re.search(rf"(?s){_OTHER_KEY}.*?{_OTHER_VALUE}(?:.*{_OTHER_KEY})?", two)
     if not first or not second or first.end() > second.start():
-        return None
+        return
     start, middle, end = two[: first.start()], two[first.end() : second.start()], two[second.end() :]
     _, opener, separator, closer, _ = repetition(split(start)[-1], middle, split(end)[0], solid(split(start)[0])[:1])
     if not separator and (comma := re.match(r",\s*", opener)):  # The first pair follows the name in one list.
@@ -46,7 +46,7 @@ def learn_pairs(render: Render) -> tuple[Pairs, str] | None:
     written = opener + first[0] + closer
     head, found, tail = one.partition(written)
     if not found:
-        return None
+        return
 
     def pair(value: Any, key: str = _KEY) -> str:
         text = render({key: value})
@@ -71,7 +71,12 @@ def learn_pairs(render: Render) -> tuple[Pairs, str] | None:
         escape="backslash" if pairs.quoting != "strings" and escape == "none" else escape,
         escaped_keys="&amp;" in pair(_VALUE, f"{_KEY}&"),
     )
-    return _with_notation(pairs, spelled, texts["array"]), written
+    pairs = _with_notation(pairs, spelled, texts["array"])
+    head, _, tail = pairs.pair.partition("{value}")
+    if tail.strip() and head.endswith(tail) and not (pairs.typed or pairs.quote or head.endswith(f"{{key}}{tail}")):
+        # The same marker on both sides of every value is a quote, which the model may keep for strings.
+        yield replace(pairs, pair=f"{head.removesuffix(tail)}{{value}}", quote=tail, quoting="all"), written
+    yield pairs, written
 
 
 def _last(spelling: str, text: str) -> re.Match[str] | None:

@@ -24,10 +24,12 @@ from chatcodec.learning.rendering import Rendered, render
 from chatcodec.learning.written import written_texts
 from chatcodec.request.dialect import Notes
 from chatcodec.request.fields import Request
-from chatcodec.request.thinking import set_thinking
+from chatcodec.request.thinking import SWITCH_NAMES, set_thinking
 from chatcodec.tokens import Tokenizer, as_tokenizer
 
 _VARIANTS = 16
+_OWN_FIELDS = frozenset({"tool_choice", "response_format", "reasoning_effort", *SWITCH_NAMES})
+"""A template may read these, and they have their effect even if it does not."""
 
 
 @dataclass(eq=False)
@@ -84,6 +86,8 @@ class Pipeline:
         profile = self.profile(bool(request.tools))
         read = profile.program.survey.variables
         if variables:
+            if unread := [name for name in variables if name not in read and name not in _OWN_FIELDS]:
+                notes.add(f"fields that this template does not read were ignored: {', '.join(map(repr, unread)):.1000}")
             muted = set_thinking(profile.dialect, read, variables := dict(variables), notes)
             profile = self.profile(bool(request.tools), _selecting(profile, variables))
         if tagged is None:

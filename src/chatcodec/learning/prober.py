@@ -46,8 +46,9 @@ class Prober:
         self.options = options
         self.end_tokens = end_tokens
         survey = program.survey
-        self.words = survey.literals | survey.attributes
-        self.dialect = Dialect(roles={role: spans.TemplateText(role) for role in (*survey.roles, *STANDARD_ROLES)})
+        self.words = frozenset(survey.literals | survey.attributes)
+        roles: dict[str, str] = {role: spans.TemplateText(role) for role in (*survey.roles, *STANDARD_ROLES)}
+        self.dialect = Dialect(roles=roles, words=self.words)
         self._renders: Cache[str, tuple[str, str]] = Cache(_CACHED_CHARS)
 
     @cached_property

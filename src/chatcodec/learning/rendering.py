@@ -6,7 +6,7 @@ What requests often repeat (their tools, grammars and the edges of turns) is cac
 __lazy_modules__ = ["chatcodec.grammar", "chatcodec.learning.turn_edges"]
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from datetime import datetime
 from itertools import filterfalse
 from typing import Any
@@ -27,8 +27,9 @@ from chatcodec.request.adapter import Toolkit
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import cut_open, is_open
 from chatcodec.request.fields import FREE, Request
+from chatcodec.request.hiding import hidden, restored
 from chatcodec.request.messages import as_parts
-from chatcodec.request.refused_markers import hidden, restored
+from chatcodec.request.reasoning import MENTIONED
 from chatcodec.request.tools import cache_key
 from chatcodec.request.typed import plain
 
@@ -131,21 +132,25 @@ def render(rendered: Rendered, tagged: Container[int], muted: bool) -> Rendered:
         rendered.notes.add("an empty list of tools was removed")
     given = profile.dialect.blank_variables(now) | rendered.variables if profile.dialect.fillers else rendered.variables
     refusals = []
-    for caution in (0, 1, 2):
+    for caution in range(4):
         notes = Notes(rendered.notes) if rendered.notes else Notes()
         fitted = profile.adapter.fit(request, toolkit, given.copy(), notes, tagged, muted, caution)
         try:
             text, pieces = _run(profile, fitted, now, notes, toolkit.shown if toolkit else None)
-            break
         except (TemplateError, TooDeep) as error:
             refusals.append(error)
+        else:
+            if caution < 3 or _shows_all(request, toolkit, text):
+                break
     else:
         raise refusals[0]
     if request.continued:
         pieces = [cut_open(spans.join(pieces if is_open(text) else _in_reasoning(profile, fitted, now, notes)))]
         text = "".join(pieces)
-    if not profile.dialect.converses:
-        _note_missing(request.messages, text, notes)
+    if MENTIONED in notes:
+        text = "".join(pieces := restored(pieces))
+    for at in () if profile.dialect.converses else _missing(request.messages, text):
+        notes.add("text was left out, as this template does not show a whole conversation", at)
     if not text.isascii():
         _check_unicode(pieces, request)
     rendered.variables, rendered.pieces, rendered.text, rendered.notes = fitted, pieces, text, notes
@@ -197,11 +202,22 @@ def _own_tail(pieces: list[str]) -> str:
     return "".join(reversed(tail))
 
 
-def _note_missing(messages: list[Json], prompt: str, notes: Notes) -> None:
+def _missing(messages: list[Json], prompt: str) -> Iterator[int]:
+    """The messages that have text which is not in the prompt."""
     for at, message in enumerate(messages):
-        texts = (part.get("text") for part in as_parts(message.get("content")) if isinstance(part, dict))
+        content = message.get("content")
+        parts = as_parts(content) if isinstance(content, str | list) else ()
+        texts = (part.get("text") for part in parts if isinstance(part, dict))
         if any(isinstance(text, str) and text.strip() not in prompt for text in texts):
-            notes.add("text was left out, as this template does not show a whole conversation", at)
+            yield at
+
+
+def _shows_all(request: Request, toolkit: Toolkit | None, prompt: str) -> bool:
+    """Whether a request that was not adapted has lost no text, call, tool or document."""
+    calls = [each.get("function", each) for message in request.messages for each in message.get("tool_calls") or ()]
+    names = [*(toolkit.by_name if toolkit else ()), *(each["name"] for each in calls)]
+    documents = [{"content": each.get("text")} for each in request.documents or ()]
+    return all(name in prompt for name in names) and next(_missing(request.messages + documents, prompt), None) is None
 
 
 def _check_unicode(pieces: list[str], request: Request) -> None:

@@ -14,8 +14,10 @@ from itertools import takewhile
 from operator import eq
 
 from chatcodec.formats.records import split_markers
+from chatcodec.learning.samples import TURN_MARKS
 
-_UNIT = re.compile(r"\w+|.", re.DOTALL)
+_UNIT = re.compile(rf"{TURN_MARKS.pattern}|(?:(?!{TURN_MARKS.pattern})\w)+|.", re.DOTALL)
+"""A mark is a word of its own, even where a template writes `Assistant` straight before it."""
 _CLOSING = tuple(">)]}\"'")
 
 
@@ -88,3 +90,15 @@ def repetition(start: str, middle: str, end: str, lead: Sequence[str]) -> tuple[
         opens = closes = max(range(opens, closes + 1), key=merit)
     closer, separator, opener = "".join(between[:closes]), "".join(between[closes:opens]), "".join(between[opens:])
     return start.removesuffix(opener), opener, separator, closer, end.removeprefix(closer)
+
+
+def slashed(opener: str) -> str:
+    """The closer that goes with an opener, by the custom of `<x>` and `</x>`."""
+    return re.sub(r"(?=\w)", "/", opener.strip(), count=1)
+
+
+def are_partners(opener: str, closer: str) -> bool:
+    """Whether two markers differ by a slash, or by one word of several."""
+    words, others = (re.findall(r"[^\W_]+", marker) for marker in (opener, closer))
+    differing = sum(word != other for word, other in zip(words, others, strict=False))
+    return closer == slashed(opener) or (len(words) == len(others) > 1 and differing == 1)

@@ -17,10 +17,10 @@ from chatcodec.formats.records import Format
 from chatcodec.jinja import ToolListCache, spans
 from chatcodec.request import generic, schemas, structure
 from chatcodec.request.dialect import Dialect, Notes
-from chatcodec.request.exact import leave_open
+from chatcodec.request.exact import leave_open, prepare
 from chatcodec.request.fields import Request
 from chatcodec.request.messages import is_blank, joined, say
-from chatcodec.request.reading import Reader, UnshownPart, check_nesting
+from chatcodec.request.reading import MOVED_MEDIA, Reader, UnshownPart, check_nesting
 from chatcodec.request.reasoning import InlineReasoning
 from chatcodec.request.spelling import link_results, spell
 from chatcodec.request.structure import Arranger, letter
@@ -89,8 +89,10 @@ class Adapter:
         """Completes `variables`. The text of the `tagged` messages carries their index. `muted` turns thinking off.
 
         `caution` is for a request that the template refused, though its probes passed: at 1 every rule that keeps
-        calls as calls is used, and at 2 tools, calls and results are plain text.
+        calls as calls is used, at 2 tools, calls and results are plain text, and at 3 nothing is changed.
         """
+        if caution > 2:
+            return self._unchanged(request, toolkit, variables, tagged)
         dialect = self.dialect
         listed = toolkit is not None and dialect.tools_key is not None and caution < 2
         try:
@@ -103,6 +105,9 @@ class Adapter:
             messages, shape, unspelled = self._read(request, tagged, listed, notes)
         if unspelled and (dialect.ids != "unused" or dialect.result_names):
             link_results(dialect, messages, notes)
+        if MOVED_MEDIA in notes:
+            messages = unspelled = Arranger([structure.MEDIA_APART], self.format).arrange(messages, notes, shape)
+            shape = "".join(map(letter, messages))
         if listed and len(shape) > 1 and shape[0] == "s" and is_blank(messages[0]) and dialect.blank_system_hides_tools:
             messages, shape = messages[1:], shape[1:]
             notes.add("an empty system message was removed")
@@ -133,6 +138,18 @@ class Adapter:
         variables["add_generation_prompt"] = request.add_generation_prompt
         return variables
 
+    def _unchanged(self, request: Request, toolkit: Toolkit | None, variables: Json, tagged: Container[int]) -> Json:
+        """What `ChatTemplate.render` would give the template, with spans."""
+        messages = prepare(request.messages, True)
+        for at, message in enumerate(messages):
+            if at in tagged:
+                change_texts(message, partial(spans.tag, message=at))
+            message["role"] = self.dialect.roles.get(message["role"], message["role"])
+        if request.continued:
+            _continue(messages, request.continued)
+        given = {"messages": messages, "tools": toolkit and toolkit.given, "documents": request.documents}
+        return variables | given | {"add_generation_prompt": request.add_generation_prompt}
+
     def _read(
         self, request: Request, tagged: Container[int], listed: bool, notes: Notes
     ) -> tuple[list[Json], str, list[Json]]:
@@ -158,11 +175,14 @@ class Adapter:
                     unplaced.append(len(messages))
             if tagged and len(messages) in tagged:
                 change_texts(message, partial(spans.tag, message=len(messages)))
-            if inline.possible and code in "aCP" and type(content) is str and inline.is_in(content):
-                is_continued = bool(request.continued) and given is request.messages[-1]
-                inline.from_content(message, len(messages), is_continued, notes)
-                code = letter(message)
-                rich += [] if rich and rich[-1] is message else [message]
+            if content and (code in "aCP" or message["role"] in inline.cut_roles):
+                for initial in inline.initials:
+                    if initial in content or type(content) is list:
+                        is_continued = bool(request.continued) and given is request.messages[-1]
+                        inline.read(message, len(messages), is_continued, notes)
+                        code = letter(message)
+                        rich += [] if rich and rich[-1] is message else [message]
+                        break
             messages.append(message)
             shape += code
         for at in unplaced:

@@ -19,6 +19,12 @@ class Dialect:
     """It has a `developer` role of its own."""
     converses: bool = True
     """It shows each turn of a plain conversation. One for a classifier may show only the last."""
+    refuses_samples: bool = False
+    """It takes no plain message at all, as one that needs fields of its own in each part. Parts are left as given."""
+    shows_names: bool = False
+    """It shows the `name` of a message that is no tool result."""
+    words: frozenset[str] = frozenset()
+    """Its literals and attribute names. A field of a message that is not among them cannot be read."""
     needs_system: bool = False
     fillers: Json = field(default_factory=dict)
     """Variables that it cannot do without, with a value for each: an empty one, or TODAY."""

@@ -33,7 +33,7 @@ def calls_text(format: Format, calls: Sequence[Json], after_text: bool) -> str:
     listed = []
     for call in calls:
         name, arguments = call["function"]["name"], call["function"]["arguments"]
-        arguments = arguments_object(arguments, f"the arguments of {name}") if isinstance(arguments, str) else arguments
+        arguments = arguments_object(arguments) if isinstance(arguments, str) else arguments
         listed.append((call.get("id") or _EXAMPLE["id"], name, arguments))
     pieces, owner = call_pieces(syntax, listed), listed[0][1]
     if type(owner) is Tagged:

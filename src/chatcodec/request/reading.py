@@ -5,6 +5,7 @@ reasoning is under `reasoning_content`. Roles and the order of turns are left to
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from chatcodec.base.errors import LimitError, RequestError
@@ -12,7 +13,7 @@ from chatcodec.base.limits import Limits
 from chatcodec.base.records import Json
 from chatcodec.jinja.tojson import to_json
 from chatcodec.request.dialect import Dialect, Notes
-from chatcodec.request.exact import is_unreasoned, tidied
+from chatcodec.request.exact import REASONING_KEYS, is_unreasoned, tidied
 from chatcodec.request.typed import decode_json
 
 MEDIA = {
@@ -23,6 +24,11 @@ MEDIA = {
 MEDIUM = {spelling: medium for medium, spellings in MEDIA.items() for spelling in spellings}
 _NESTING = frozenset({dict, list, tuple})
 CALLING = "assistant with calls"
+RAW_ARGUMENTS = "invalid_json"
+BROKEN_ARGUMENTS = f"arguments that are no JSON object were shown as the text of one argument, {RAW_ARGUMENTS}"
+MOVED_MEDIA = "media in a tool's result were moved to a user turn"
+"""A note, and also the key under which a result holds such parts until they are moved."""
+_KNOWN_FIELDS = frozenset({"role", "content", "tool_calls", "tool_call_id", "function_call", *REASONING_KEYS})
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _REASONING_PARTS = ("thinking", "reasoning")
 
@@ -41,13 +47,13 @@ def check_nesting(value: Any, limits: Limits, path: str) -> None:
     raise LimitError(f"{path} nests more than {limits.nesting} levels deep; if that is intended, raise Limits.nesting")
 
 
-def arguments_object(text: str, path: str) -> Json:
-    arguments = decode_json(str.__str__(text), path) if text.strip() else None
-    if isinstance(arguments, str):  # Some clients encode them twice.
-        return arguments_object(arguments, path)
-    if arguments is not None and type(arguments) is not dict:
-        raise RequestError("must be a JSON object", path)
-    return arguments or {}
+def arguments_object(text: str) -> Json:
+    """Text that is no JSON object, as a call that was cut short has, is kept whole under `RAW_ARGUMENTS`."""
+    arguments: Any = text
+    with suppress(RequestError):
+        while isinstance(arguments, str):  # Some clients encode them twice.
+            arguments = decode_json(str.__str__(arguments), "arguments") if arguments.strip() else None
+    return arguments if type(arguments) is dict else {} if arguments is None else {RAW_ARGUMENTS: text}
 
 
 class Reader:
@@ -88,10 +94,20 @@ class Reader:
             self._content(message, content, at, notes)
         if "tool_calls" in message or "function_call" in message:
             self._calls(message, at, notes)
-        if type(message.get("name", "")) is not str or type(message.get("tool_call_id", "")) is not str:
-            key = "tool_call_id" if type(message.get("name", "")) is str else "name"
-            raise RequestError("must be text", f"messages[{at}].{key}")
+        if type(message.get("tool_call_id", "")) is not str:
+            raise RequestError("must be text", f"messages[{at}].tool_call_id")
+        if not _KNOWN_FIELDS.issuperset(message):
+            self._other_fields(message, at, notes)
         return message
+
+    def _other_fields(self, message: Json, at: int, notes: Notes) -> None:
+        dialect = self.dialect
+        if type(message.get("name", "")) is not str:
+            raise RequestError("must be text", f"messages[{at}].name")
+        for key, value in message.items():
+            is_read = (dialect.shows_names or message["role"] == "tool") if key == "name" else key in dialect.words
+            if value and not (is_read or key in _KNOWN_FIELDS or key is MOVED_MEDIA):
+                notes.add(f"the field {key!r:.100} was left out, as this template does not read it", at)
 
     def _role(self, message: Json, role: Any, at: int, notes: Notes) -> None:
         dialect = self.dialect
@@ -133,7 +149,7 @@ class Reader:
                 if type(text) is not str:
                     raise RequestError("must be text", f"{path}.{_TEXT_PARTS[kind]}")
                 if part.get("type") != "text":
-                    part = {"type": "text", "text": text}
+                    part = part | {"type": "text", "text": text}
                     notes.add(f"a part of type {kind} became a text part", at)
             elif kind in _REASONING_PARTS and role == "assistant" and not self.dialect.reasoning_part:
                 text = part.get(kind, part.get("text"))
@@ -144,25 +160,41 @@ class Reader:
                 message["reasoning_content"] = message["thinking"] = f"{message.get('reasoning_content', '')}{text}"
                 notes.add("a thinking part became the reasoning", at)
                 continue
+            elif role == "tool" and not self._spellings(role, kind) and self._spellings("user", kind):
+                message.setdefault(MOVED_MEDIA, []).append(self._other_part(part, kind, "user", path, at, notes))
+                notes.add(MOVED_MEDIA, at)
+                continue
             else:
                 part, only_text = self._other_part(part, kind, shown_as, path, at, notes), False
             parts.append(part)
-        if only_text and not (parts and all(part["text"] for part in parts) and self.shows_part(shown_as, "text")):
+        is_wanted = self.dialect.refuses_samples or (len(parts) == 1 and role in self.dialect.wrapped)
+        is_shown = (
+            only_text
+            and parts
+            and all(part["text"] for part in parts)
+            and (is_wanted or self.shows_part(shown_as, "text"))
+        )
+        if only_text and not is_shown:
             message["content"] = "\n".join([part["text"] for part in parts])
             notes.add("text parts were joined", at)
         else:
             message["content"] = parts
 
-    def _other_part(self, part: Json, kind: str, role: str, path: str, at: int, notes: Notes) -> Json:
+    def _spellings(self, role: str, kind: str) -> list[str]:
+        """The types under which the template shows such a part, its own first."""
         if kind == self.dialect.reasoning or self.shows_part(role, kind):
-            return {"type": kind, **part}
-        medium = MEDIUM.get(kind, "")
-        for spelling in MEDIA.get(medium, ()):
-            if self.shows_part(role, spelling):
-                notes.add(f"a part of type {kind} became one of type {spelling}", at)
-                source = part.get(kind, part.get("url", ""))
-                source = source.get("url", source) if type(source) is dict else source
-                return {"type": spelling, spelling: {"url": source} if spelling.endswith("_url") else source}
+            return [kind]
+        return [spelling for spelling in MEDIA.get(MEDIUM.get(kind, ""), ()) if self.shows_part(role, spelling)]
+
+    def _other_part(self, part: Json, kind: str, role: str, path: str, at: int, notes: Notes) -> Json:
+        for spelling in self._spellings(role, kind):
+            if spelling == kind:
+                return {"type": kind, **part}
+            notes.add(f"a part of type {kind} became one of type {spelling}", at)
+            source = part.get(kind, part.get("url", ""))
+            source = source.get("url", source) if type(source) is dict else source
+            own = {key: value for key, value in part.items() if key not in (kind, "url")}
+            return own | {"type": spelling, spelling: {"url": source} if spelling.endswith("_url") else source}
         raise UnshownPart(f"this template cannot show a part of type {kind!r} for the role {role}", path)
 
     def _calls(self, message: Json, at: int, notes: Notes) -> None:
@@ -204,7 +236,9 @@ class Reader:
             call["type"] = "function"
         arguments = given
         if given is None or (type(given) is str and (wanted == "object" or not given.strip())):
-            arguments = arguments_object(given or "", ".function.arguments")
+            arguments = arguments_object(given or "")
+            if RAW_ARGUMENTS in arguments and arguments[RAW_ARGUMENTS] is given:
+                notes.add(BROKEN_ARGUMENTS, at)
         if type(arguments) is dict:
             for value in arguments.values():
                 if type(value) in _NESTING:

@@ -7,6 +7,7 @@ Rules run in order, and each may leave work for a later one.
 
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from chatcodec.request import generic
 from chatcodec.request.dialect import Notes
 from chatcodec.request.exact import REASONING_KEYS
 from chatcodec.request.messages import calling, joined, say
+from chatcodec.request.reading import MOVED_MEDIA
 
 LETTERS = {"system": "s", "developer": "s", "user": "u", "assistant": "a", "tool": "t"}
 
@@ -95,7 +97,23 @@ def _text_before_calls(messages: list[Json], _format: Format) -> list[Json]:
     return _text_apart(messages, _format) if messages[0].get("reasoning_content") else messages
 
 
-class Rule(NamedTuple):
+def _text_in_reasoning(messages: list[Json], _format: Format, only_beside_reasoning: bool = False) -> list[Json]:
+    arranged = []
+    for message in messages:
+        reasoning, text = message.get("reasoning_content"), message.get("content")
+        if "tool_calls" in message and text and isinstance(text, str) and (reasoning or not only_beside_reasoning):
+            message = message | dict.fromkeys(REASONING_KEYS[:2], joined(reasoning, text)) | {"content": ""}
+        arranged.append(message)
+    return arranged
+
+
+def _media_apart(results: list[Json], _format: Format) -> list[Json]:
+    media = [part for each in results for part in each.get(MOVED_MEDIA, ())]
+    bare = [{key: value for key, value in each.items() if key != MOVED_MEDIA} for each in results]
+    return [*bare, say("user", media)] if media else results
+
+
+class Rearrangement(NamedTuple):
     note: str
     pattern: str
     """Its one group is the messages that `change` gets. It changes none of them in place."""
@@ -106,42 +124,49 @@ class Rule(NamedTuple):
 _APART = "text beside calls became a turn of its own"
 _FOLDED = "the system message was put in the first user turn"
 
-CALLS_AS_TEXT = Rule("past calls were written as text", "([cpCP])", "uc", _calls_as_text)
-RESULTS_AS_TEXT = Rule("tool results became user turns", "(t+)", "uct", _results_as_text)
-CALL_ORDER = Rule("results were put in the order of their calls", "([pP]tt+)", "", _in_call_order)
-ONE_CALL = Rule("parallel calls were split into turns", "([pP]t*)", "upttt", _one_call_a_turn)
-NO_SYSTEM = Rule(_FOLDED, "^(s+u?)", "suau", _folded)
-LATE_SYSTEM = Rule("late system messages became user turns", "(?<=[^s])(s+u?)", "suasu", _folded)
+CALLS_AS_TEXT = Rearrangement("past calls were written as text", "([cpCP])", "uc", _calls_as_text)
+RESULTS_AS_TEXT = Rearrangement("tool results became user turns", "(t+)", "uct", _results_as_text)
+CALL_ORDER = Rearrangement("results were put in the order of their calls", "([pP]tt+)", "", _in_call_order)
+ONE_CALL = Rearrangement("parallel calls were split into turns", "([pP]t*)", "upttt", _one_call_a_turn)
+NO_SYSTEM = Rearrangement(_FOLDED, "^(s+u?)", "suau", _folded)
+LATE_SYSTEM = Rearrangement("late system messages became user turns", "(?<=[^s])(s+u?)", "suasu", _folded)
+MEDIA_APART = Rearrangement(MOVED_MEDIA, "(t+)", "", _media_apart)
+_IN_REASONING, _OPEN_LOOP = "text beside calls was added to their reasoning", "(?<![^ua])(?=[^uaCP]*+[CP])([^ua]++)$"
+KEEP_REASONING = (
+    Rearrangement(_IN_REASONING, _OPEN_LOOP, "uctRt", partial(_text_in_reasoning, only_beside_reasoning=True)),
+    Rearrangement(_IN_REASONING, _OPEN_LOOP, "uctCt", _text_in_reasoning),
+)
+"""For templates that take a turn of text for the end of the tool loop, and then drop the loop's reasoning."""
 RULES = (
     CALLS_AS_TEXT,
     RESULTS_AS_TEXT,
-    Rule("results that follow no call became user turns", "(?<![cpCPt])(t+)", "uat", _results_as_text),
-    Rule(_APART, "([CP])", "uCt", _text_apart),
-    Rule(_APART, "([CP])", "uRt", _text_before_calls),
-    Rule(_APART, "^[^cpCP]*[cpCP](.*[CP])", "uctCt", _text_apart),
-    Rule(_APART, "^(.*[CP])(?=.*a)", "uCtau", _text_apart),
+    Rearrangement("results that follow no call became user turns", "(?<![cpCPt])(t+)", "uat", _results_as_text),
+    Rearrangement(_APART, "([CP])", "uCt", _text_apart),
+    Rearrangement(_APART, "([CP])", "uRt", _text_before_calls),
+    Rearrangement(_APART, "^[^cpCP]*[cpCP](.*[CP])", "uctCt", _text_apart),
+    Rearrangement(_APART, "^(.*[CP])(?=.*a)", "uCtau", _text_apart),
     ONE_CALL,
     NO_SYSTEM,
-    Rule(_FOLDED, "^(s++u?+)(?=.*[^u]$)", "sua", _folded),
-    Rule("system messages were joined", "^(ss+)", "ssu", _merged),
+    Rearrangement(_FOLDED, "^(s++u?+)(?=.*[^u]$)", "sua", _folded),
+    Rearrangement("system messages were joined", "^(ss+)", "ssu", _merged),
     LATE_SYSTEM,
-    Rule("the system message became a user turn", "^(s+)$", "s", _folded),
-    Rule("an empty user turn was put first", "^(s*a)", "au", _after_blank("user")),
-    Rule("an empty user turn was put first", "^(s*[cpCP])", "ctau", _after_blank("user")),
-    Rule("an empty user turn was put first", "^(s*[acpCP])(?!.*u)", "sct", _after_blank("user")),
-    Rule("an empty user turn was put first", "^(s*t)(?!.*u)", "st", _after_blank("user")),
-    Rule("user turns in a row were joined", "(uu+)", "uu", _merged),
-    Rule("assistant turns in a row were joined", "(aa+)", "uaau", _merged),
-    Rule("an empty user turn was put before calls", "(?<=a)([cpCP])", "uacta", _after_blank("user")),
-    Rule("an empty assistant turn was put after results", "(?<=t)(u)", "uctu", _after_blank("assistant")),
-    Rule("an empty assistant turn was put after calls", "(?<=[cpCP])(u)", "ucu", _after_blank("assistant")),
+    Rearrangement("the system message became a user turn", "^(s+)$", "s", _folded),
+    Rearrangement("an empty user turn was put first", "^(s*a)", "au", _after_blank("user")),
+    Rearrangement("an empty user turn was put first", "^(s*[cpCP])", "ctau", _after_blank("user")),
+    Rearrangement("an empty user turn was put first", "^(s*[acpCP])(?!.*u)", "sct", _after_blank("user")),
+    Rearrangement("an empty user turn was put first", "^(s*t)(?!.*u)", "st", _after_blank("user")),
+    Rearrangement("user turns in a row were joined", "(uu+)", "uu", _merged),
+    Rearrangement("assistant turns in a row were joined", "(aa+)", "uaau", _merged),
+    Rearrangement("an empty user turn was put before calls", "(?<=a)([cpCP])", "uacta", _after_blank("user")),
+    Rearrangement("an empty assistant turn was put after results", "(?<=t)(u)", "uctu", _after_blank("assistant")),
+    Rearrangement("an empty assistant turn was put after calls", "(?<=[cpCP])(u)", "ucu", _after_blank("assistant")),
 )
 
 
 class Arranger:
     """The rules that one template needs."""
 
-    def __init__(self, rules: Iterable[Rule], format: Format) -> None:
+    def __init__(self, rules: Iterable[Rearrangement], format: Format) -> None:
         self.rules = tuple(rules)
         self.format = format
         self.trouble = re.compile("|".join(rule.pattern for rule in self.rules) or "(?!)")
@@ -168,4 +193,5 @@ class Arranger:
 def cautious(arranger: Arranger, caution: int) -> Arranger:
     """Every rule, except that below a caution of 2 calls and results stay what they are."""
     kept = () if caution > 1 else (CALLS_AS_TEXT, RESULTS_AS_TEXT)
-    return Arranger((r for r in (CALL_ORDER, *RULES) if r in arranger.rules or r not in kept), arranger.format)
+    rules = (*KEEP_REASONING, CALL_ORDER, *RULES)
+    return Arranger((r for r in rules if r in arranger.rules or r not in (*kept, *KEEP_REASONING)), arranger.format)

@@ -7,12 +7,12 @@ from chatcodec.base.records import Json
 from chatcodec.request.dialect import Dialect, Notes
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_SWITCH_NAMES = ("enable_thinking", "thinking")
+SWITCH_NAMES = ("enable_thinking", "thinking")
 
 
 def set_thinking(dialect: Dialect, read: set[str], variables: Json, notes: Notes) -> bool:
     """Translate the switch and the effort in `variables`. Returns whether the system message must mute thinking."""
-    given = next((name for name in _SWITCH_NAMES if variables.get(name) is not None), None)
+    given = next((name for name in SWITCH_NAMES if variables.get(name) is not None), None)
     on: Any = variables[given] if given else None
     if isinstance(on, dict):  # {"type": "enabled"}, as several hosted APIs have it.
         on = variables[given or ""] = on.get("type") != "disabled"
@@ -32,8 +32,10 @@ def set_thinking(dialect: Dialect, read: set[str], variables: Json, notes: Notes
         if variables.get(name) is None or (name == dialect.effort and not on):
             variables[name] = value
             notes.add(f"thinking was turned {'on' if on else 'off'} with {name}={value!r}")
-    elif not on:
-        notes.add(f"thinking was turned off with {mute}" if mute else "this template has no thinking switch")
+    elif mute and not on:
+        notes.add(f"thinking was turned off with {mute}")
+    elif not mute and (not on or (given and given not in read)):
+        notes.add("this template has no thinking switch")
     return not on and bool(mute)
 
 

@@ -14,7 +14,7 @@ from chatcodec.base.errors import LimitError, RequestError
 from chatcodec.base.records import Json
 from chatcodec.request.functions import describe_function
 
-Content = str | list[Json] | None
+type Content = str | list[Json] | None
 _EXACT: tuple[tuple[Any, Any], ...] = (
     (str, str.__str__),
     (int, int.__int__),

@@ -15,7 +15,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
-from chatcodec.base.cache import Cache
+from chatcodec.base.cache import MB, Cache
 from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.base.limits import DEFAULT_LIMITS, Limits
 from chatcodec.base.records import Json
@@ -31,7 +31,7 @@ from chatcodec.request.tools import cache_key
 from chatcodec.request.typed import RenderInput, plain
 from chatcodec.tokens import Tokenizer, load_tokenizer
 
-_TOOL_LISTS: Cache[Any, ToolListCache] = Cache(4_000_000)
+_TOOL_LISTS: Cache[Any, ToolListCache] = Cache(16 * MB)
 
 
 class ChatTemplate:
@@ -170,9 +170,8 @@ class ChatTemplate:
         return exact.cut_open(program.run(variables, now, False, tool_list_cache)[0])
 
     def _tool_list_cache(self, tools: Any) -> ToolListCache:
-        key = self._pipeline.token, (data := cache_key(tools))
-        known = _TOOL_LISTS.get(key)
-        return known or _TOOL_LISTS.put(key, ToolListCache(exact.tool_list(tools)), len(data) + 1000)
+        key = self._pipeline.token, cache_key(tools)
+        return _TOOL_LISTS.get(key) or _TOOL_LISTS.put(key, ToolListCache(exact.tool_list(tools)))
 
     def apply(
         self, request: Any = None, now: datetime | None = None, trusted_roles: Collection[str] = (), **fields: Any

@@ -23,7 +23,14 @@ REQUESTS = {
 
 
 def facts(params):
-    return params.to_dict(), params.eager_grammar, params.lark_grammar(), dict(params.tools), params.demand
+    return (
+        params.to_dict(),
+        params.eager_grammar,
+        params.lark_grammar(),
+        dict(params.tools),
+        params.demand,
+        params.sampling,
+    )
 
 
 @pytest.mark.parametrize("request_", REQUESTS.values(), ids=REQUESTS)
@@ -70,7 +77,8 @@ def wreck(value):
 @pytest.mark.parametrize("request_", REQUESTS.values(), ids=REQUESTS)
 def test_nothing_that_a_caller_can_reach_is_shared(request_):
     def new():
-        return ChatTemplate("{{ bos_token }}" + source("key_in_tag"), bos_token="<s>", end_tokens=["<|over|>"])
+        settings = {"bos_token": "<s>", "end_tokens": ["<|over|>"], "sampling": {"top_k": 3}}
+        return ChatTemplate("{{ bos_token }}" + source("key_in_tag"), tokenizer=vocabularies.build(), **settings)
 
     template, given = new(), copy.deepcopy(request_)
     params = template.apply(given)

@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
 
-from chatcodec.base.cache import Cache
+from chatcodec.base.cache import MB, Cache, size_of
 from chatcodec.base.errors import LoadError
 from chatcodec.base.limits import Limits
 from chatcodec.base.records import Json
@@ -27,7 +27,8 @@ from chatcodec.request.fields import Request
 from chatcodec.request.thinking import SWITCH_NAMES, set_thinking
 from chatcodec.tokens import Tokenizer, as_tokenizer
 
-_VARIANTS = 16
+_PROFILE_BYTES = 100_000
+"""Allowed for what a profile learns after it is weighed, which does not grow with the requests."""
 _OWN_FIELDS = frozenset({"tool_choice", "response_format", "reasoning_effort", *SWITCH_NAMES})
 """A template may read these, and they have their effect even if it does not."""
 
@@ -53,7 +54,7 @@ class Pipeline:
         self.token = object()
         """Stands for the pipeline in the keys of caches."""
         self._profiles: dict[Program, Profile] = {}
-        self._variants: Cache[Any, Profile] = Cache(2 * _VARIANTS)
+        self._variants: Cache[Any, Profile] = Cache(4 * MB)
 
     def __reduce__(self) -> tuple[Any, ...]:
         source = self.tokenizer_source
@@ -102,7 +103,10 @@ class Pipeline:
         if not options:
             return self._profiles.get(program) or self._profiles.setdefault(program, self._learn(program, {}))
         key = program, frozenset(options.items())
-        return self._variants.get(key) or self._variants.put(key, self._learn(program, options), 1)
+        if known := self._variants.get(key):
+            return known
+        profile = self._learn(program, options)
+        return self._variants.put(key, profile, size_of(options, profile.dialect) + _PROFILE_BYTES)
 
     def _learn(self, program: Program, options: Json) -> Profile:
         return Profile(program, options, self.end_tokens, self.format)

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from jinja2 import Environment
 
-from chatcodec.base.cache import Cache
+from chatcodec.base.cache import MB, Cache
 from chatcodec.base.errors import LimitError, RequestError, TemplateError
 from chatcodec.base.records import Json
 from chatcodec.jinja import Program, TooDeep, spans
@@ -29,7 +29,7 @@ INPUT = "\0"
 """Stands for each character of input in a *skeleton*: a render in which only the template's text can be found."""
 
 _CLOCK = datetime(2025, 1, 2, 3, 4, 5)
-_CACHED_CHARS = 100_000
+_RENDERS: Cache[tuple[object, str], tuple[str, str]] = Cache(4 * MB)
 _PROBES = 100
 """A request needs at most a few times as many, so each gets this fraction of the time of one render."""
 
@@ -49,7 +49,8 @@ class Prober:
         self.words = frozenset(survey.literals | survey.attributes)
         roles: dict[str, str] = {role: spans.TemplateText(role) for role in (*survey.roles, *STANDARD_ROLES)}
         self.dialect = Dialect(roles=roles, words=self.words)
-        self._renders: Cache[str, tuple[str, str]] = Cache(_CACHED_CHARS)
+        self.token = object()
+        """Stands for this template and its options in the keys of caches, which are not to keep them alive."""
 
     @cached_property
     def source(self) -> str:
@@ -96,7 +97,7 @@ class Prober:
         spell(dialect, turns, notes)
         variables["messages"] = turns
         key = repr((variables, now))
-        return self._renders.get(key) or self._run(key, variables, now)
+        return _RENDERS.get((self.token, key)) or self._run(key, variables, now)
 
     def _run(self, key: str, variables: Json, now: datetime) -> tuple[str, str]:
         """Each probe has its own time, so what can be learned does not depend on what was asked before.
@@ -114,7 +115,7 @@ class Prober:
             if spent[-1] <= limits.seconds / _PROBES + limits.seconds_per_megabyte * len(key) / 1e6:
                 if outcome:
                     raise outcome
-                return self._renders.put(key, (text, skeleton(pieces)), len(key) + 2 * len(text))
+                return _RENDERS.put((self.token, key), (text, skeleton(pieces)))
         raise LimitError("the template is too slow to probe; if that is intended, raise Limits.seconds")
 
     def attempt(self, messages: Sequence[Json], *, as_skeleton: bool = False, **options: Any) -> str | None:

@@ -6,8 +6,10 @@ The dialect is learned at once. All else is learned when a request first needs i
 __lazy_modules__ = ["chatcodec.learning.learner", "chatcodec.learning.schema_probes"]
 
 import re
+from collections.abc import Callable, Hashable
 from functools import cache, cached_property, partial
 
+from chatcodec.base.cache import MB, Cache
 from chatcodec.base.records import Json
 from chatcodec.formats.records import Format, markers_in
 from chatcodec.jinja import Program
@@ -36,6 +38,9 @@ from chatcodec.request.reading import CALLING, MEDIUM, Reader
 from chatcodec.request.reasoning import InlineReasoning
 from chatcodec.request.structure import Arranger
 
+_ANSWERS: Cache[Hashable, bool] = Cache(MB)
+"""Whether a template shows a role or a kind of part."""
+
 
 class Profile:
     """`format`, if given, is used in place of the learned one."""
@@ -44,11 +49,9 @@ class Profile:
         self.prober = Prober(program, options, end_tokens)
         self.program, self.limits, self.end_tokens = program, program.limits, end_tokens
         self.dialect = learn_dialect(self.prober)
-        self.token = object()
-        """Stands for the profile in the keys of caches, which are not to keep it alive."""
+        self.token = self.prober.token
         self._given_format = format
-        # Only words of the template are asked about, so these stay as small as it is.
-        self.arranger, self._shows_role, self._shows_part = cache(self._arranger), cache(self._role), cache(self._part)
+        self.arranger = cache(self._arranger)
 
     @cached_property
     def format(self) -> Format:
@@ -135,8 +138,12 @@ class Profile:
                 return True
         return False
 
+    def _asked[*A](self, question: Callable[[Profile, *A], bool], *arguments: *A) -> bool:
+        known = _ANSWERS.get(key := (self.token, question, *arguments))
+        return _ANSWERS.put(key, question(self, *arguments)) if known is None else known
+
     def shows_role(self, role: str) -> bool:
-        return self._shows_role(role if role in self.prober.words else "narrator")
+        return self._asked(Profile._role, role if role in self.prober.words else "narrator")
 
     def _role(self, role: str) -> bool:
         turn = say(role, TEXT)
@@ -148,7 +155,11 @@ class Profile:
         if kind == "text" and not with_tools and role != CALLING:
             return role in self.dialect.parts
         is_known = kind == "text" or kind in MEDIUM or kind in self.prober.words
-        return is_known and (role in self.dialect.roles or role == CALLING) and self._shows_part(role, kind, with_tools)
+        return (
+            is_known
+            and (role in self.dialect.roles or role == CALLING)
+            and self._asked(Profile._part, role, kind, with_tools)
+        )
 
     def _part(self, role: str, kind: str, with_tools: bool) -> bool:
         turn = {"tool": result(), CALLING: chat("c")[0]}.get(role, {"role": role}) | {"content": TEXT}

@@ -33,11 +33,10 @@ from chatcodec.request.reasoning import MENTIONED
 from chatcodec.request.tools import cache_key
 from chatcodec.request.typed import plain
 
-_TOOLKITS: Cache[Any, Toolkit] = Cache(4_000_000)
+_TOOLKITS: Cache[Any, Toolkit] = Cache(32 * MB)
 _CONSTRAINTS: Cache[Any, Constraint] = Cache(64 * MB)
-_OPENINGS: Cache[Any, Opening] = Cache(200_000)
-_EDGES: Cache[Any, TurnEdges] = Cache(1_000_000)
-_ENTRY_BYTES = 2_000
+_OPENINGS: Cache[Any, Opening] = Cache(MB)
+_EDGES: Cache[Any, TurnEdges] = Cache(2 * MB)
 
 
 class Rendered(Struct):
@@ -60,7 +59,7 @@ class Rendered(Struct):
         """The state that the prompt leaves the model's turn in."""
         if not self.request.continued:
             key = self.profile.token, (tail := _own_tail(self.pieces))
-            return _OPENINGS.get(key) or _OPENINGS.put(key, opening(self.profile.format, tail), len(tail) + 100)
+            return _OPENINGS.get(key) or _OPENINGS.put(key, opening(self.profile.format, tail))
         leaves, final = spans.flatten(self.pieces), len(self.request.messages) - 1
         start = next((n for n, leaf in enumerate(leaves) if getattr(leaf, "message", None) == final), len(leaves))
         return opening(self.profile.format, _own_tail(leaves[:start]), "".join(leaves[start:]))
@@ -85,7 +84,7 @@ class Rendered(Struct):
         muted = dialect.mute is not None and dialect.mute in str([m.get("content") for m in self.variables["messages"]])
         day = datetime.fromordinal(self.now.toordinal()) if self.now and "strftime_now" in read else None
         key = profile.token, repr(options), self.toolkit is not None, muted, day
-        return _EDGES.get(key) or _EDGES.put(key, learn_edges(profile, options, *key[2:]), len(key[1]) + _ENTRY_BYTES)
+        return _EDGES.get(key) or _EDGES.put(key, learn_edges(profile, options, *key[2:]))
 
     def constraint(self, start: Opening) -> Constraint:
         """The grammar of the output, from `start` on."""
@@ -121,7 +120,7 @@ class Rendered(Struct):
 
 def toolkit_for(profile: Profile, tools: Any) -> Toolkit:
     key = profile.token, (data := cache_key(tools))
-    return _TOOLKITS.get(key) or _TOOLKITS.put(key, profile.adapter.toolkit(tools, data), len(data) + _ENTRY_BYTES)
+    return _TOOLKITS.get(key) or _TOOLKITS.put(key, profile.adapter.toolkit(tools, data))
 
 
 def render(rendered: Rendered, tagged: Container[int], muted: bool) -> Rendered:

@@ -23,6 +23,7 @@ from chatcodec.request.dialect import STANDARD_ROLES, Notes
 from chatcodec.request.exact import REASONING_KEYS
 from chatcodec.request.fields import Request
 from chatcodec.request.messages import as_parts
+from chatcodec.request.reading import BROKEN_ARGUMENTS
 from chatcodec.request.reasoning import InlineReasoning
 
 _JOINED = "consecutive assistant messages were joined into one turn"
@@ -36,6 +37,9 @@ class Conversation:
     """`given` is the render of the caller's own messages, which has checked them."""
 
     def __init__(self, given: Rendered, untrained: set[int], render: Callable[[Request], Rendered]) -> None:
+        for at in sorted(set(given.notes.get(BROKEN_ARGUMENTS, ())) - untrained):
+            reason = "has arguments that are not valid JSON, or no object; mend them, or give the message a weight of 0"
+            raise RequestError(reason, f"messages[{at}].tool_calls")
         self.request, self.given, self._render = given.request, given, render
         self.inline, self.traits = given.profile.inline, traits_of(given.profile)
         self._take(given.request.messages)

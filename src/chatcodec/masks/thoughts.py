@@ -32,10 +32,7 @@ def split_reasoning(message: Json, inline: InlineReasoning) -> tuple[str, Any]:
 
 def tags_in(content: str, inline: InlineReasoning) -> tuple[tuple[int, int] | None, tuple[int, int] | None]:
     """Where the opener that the content starts with is, and the closer that ends its reasoning."""
-    if not (inline.possible and inline.is_in(content)):
-        return None, None
-    opener, closer = inline.opener.match(content), inline.closer.search(content)
-    return opener and opener.span(1), closer and closer.span()
+    return inline.find(content)
 
 
 def written_reasoning(message: Json, inline: InlineReasoning) -> str:

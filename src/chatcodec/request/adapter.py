@@ -28,7 +28,7 @@ from chatcodec.request.tools import as_record, hand_over, read_tools
 from chatcodec.request.typed import change_texts, plain
 
 
-class Toolkit(Struct, dict=True):
+class Toolkit(Struct):
     """A request's tools, checked and ready for one template. Requests that repeat their tools share one."""
 
     given: list[Json]
@@ -38,10 +38,8 @@ class Toolkit(Struct, dict=True):
     notes: Notes
     key: bytes
     """What it is cached by."""
-
-    @cached_property
-    def listing(self) -> str:
-        return generic.tools_text(self.given)
+    listing: str
+    """Their text for the system message, if the template never lists tools."""
 
 
 @dataclass
@@ -74,7 +72,8 @@ class Adapter:
                 "tools",
             )
         shown = ToolListCache(schemas.repair(given, self.repairs(), limits, notes))
-        return Toolkit(given, shown, {tool.name: tool for tool in map(as_record, given)}, notes, key)
+        listing = "" if self.dialect.tools_key else generic.tools_text(given)
+        return Toolkit(given, shown, {tool.name: tool for tool in map(as_record, given)}, notes, key, listing)
 
     def fit(
         self,
@@ -199,7 +198,7 @@ class Adapter:
         if toolkit:
             notes.update(toolkit.notes)
             if not listed:
-                extras.append(toolkit.listing)
+                extras.append(toolkit.listing or generic.tools_text(toolkit.given))
                 notes.add("the tools were listed in the system message")
             if not (self.explains_calls and (listed or self.dialect.calls)):
                 extras.append(self._how_to_call)

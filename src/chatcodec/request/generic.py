@@ -8,7 +8,7 @@ from chatcodec.formats.writing import call_pieces
 from chatcodec.jinja.spans import Tagged, TemplateText, join, like
 from chatcodec.jinja.tojson import to_json
 from chatcodec.request.messages import text_parts
-from chatcodec.request.reading import arguments_object
+from chatcodec.request.reading import past_arguments
 
 _TOOLS = TemplateText(
     "# Tools\n\nYou can call these functions. Each line describes one, with a JSON Schema of its arguments.\n"
@@ -33,7 +33,7 @@ def calls_text(format: Format, calls: Sequence[Json], after_text: bool) -> str:
     listed = []
     for call in calls:
         name, arguments = call["function"]["name"], call["function"]["arguments"]
-        arguments = arguments_object(arguments) if isinstance(arguments, str) else arguments
+        arguments = past_arguments(arguments) if isinstance(arguments, str) else arguments
         listed.append((call.get("id") or _EXAMPLE["id"], name, arguments))
     pieces, owner = call_pieces(syntax, listed), listed[0][1]
     if type(owner) is Tagged:

@@ -5,7 +5,6 @@ reasoning is under `reasoning_content`. Roles and the order of turns are left to
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from chatcodec.base.errors import LimitError, RequestError
@@ -28,7 +27,9 @@ RAW_ARGUMENTS = "invalid_json"
 BROKEN_ARGUMENTS = f"arguments that are no JSON object were shown as the text of one argument, {RAW_ARGUMENTS}"
 MOVED_MEDIA = "media in a tool's result were moved to a user turn"
 """A note, and also the key under which a result holds such parts until they are moved."""
-_KNOWN_FIELDS = frozenset({"role", "content", "tool_calls", "tool_call_id", "function_call", *REASONING_KEYS})
+_KNOWN_FIELDS = frozenset(
+    {"role", "content", "tool_calls", "tool_call_id", "function_call", "repairs", *REASONING_KEYS}
+)
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _REASONING_PARTS = ("thinking", "reasoning")
 
@@ -47,13 +48,21 @@ def check_nesting(value: Any, limits: Limits, path: str) -> None:
     raise LimitError(f"{path} nests more than {limits.nesting} levels deep; if that is intended, raise Limits.nesting")
 
 
-def arguments_object(text: str) -> Json:
+def arguments_object(text: str, path: str) -> Json:
+    arguments = decode_json(str.__str__(text), path) if text.strip() else None
+    if isinstance(arguments, str):  # Some clients encode them twice.
+        return arguments_object(arguments, path)
+    if arguments is not None and type(arguments) is not dict:
+        raise RequestError("must be a JSON object", path)
+    return arguments or {}
+
+
+def past_arguments(text: str) -> Json:
     """Text that is no JSON object, as a call that was cut short has, is kept whole under `RAW_ARGUMENTS`."""
-    arguments: Any = text
-    with suppress(RequestError):
-        while isinstance(arguments, str):  # Some clients encode them twice.
-            arguments = decode_json(str.__str__(arguments), "arguments") if arguments.strip() else None
-    return arguments if type(arguments) is dict else {} if arguments is None else {RAW_ARGUMENTS: text}
+    try:
+        return arguments_object(text, "arguments")
+    except RequestError:
+        return {RAW_ARGUMENTS: text}
 
 
 class Reader:
@@ -236,7 +245,7 @@ class Reader:
             call["type"] = "function"
         arguments = given
         if given is None or (type(given) is str and (wanted == "object" or not given.strip())):
-            arguments = arguments_object(given or "")
+            arguments = past_arguments(given or "")
             if RAW_ARGUMENTS in arguments and arguments[RAW_ARGUMENTS] is given:
                 notes.add(BROKEN_ARGUMENTS, at)
         if type(arguments) is dict:

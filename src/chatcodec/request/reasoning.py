@@ -73,9 +73,9 @@ class InlineReasoning:
         self.initials = tuple({*self._firsts, *(text.strip()[0] for text in openers)})
         """Text that holds none of these characters needs no `read`."""
 
-    def reasoning_in(self, content: str) -> str:
-        opener, closer = self._find(content, self.pre_opened)
-        return content[opener[1] if opener else 0 : closer[0]].strip() if closer else ""
+    def find(self, content: str) -> tuple[_Span | None, _Span | None]:
+        """Where an answer's own opener and closer are. The first is missing if it was in the prompt."""
+        return self._find(content, self.pre_opened or "assistant" in self.cut_roles)
 
     def _find(self, content: str, lone_closer: bool) -> tuple[_Span | None, _Span | None]:
         """The opener that the content starts with, and the closer that ends its reasoning."""
@@ -107,7 +107,7 @@ class InlineReasoning:
             message["content"] = self._hidden(content, role, at, notes)
             return
         has_own = bool(message.get("reasoning_content"))
-        opener, closer = self._find(content, not has_own and (self.pre_opened or role in self.cut_roles))
+        opener, closer = self._find(content, False) if has_own else self.find(content)
         if not (closer or (opener and continued)):
             message["content"] = self._hidden(self._bare(content, False, at, notes), role, at, notes)
             return

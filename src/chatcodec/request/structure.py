@@ -131,7 +131,9 @@ ONE_CALL = Rearrangement("parallel calls were split into turns", "([pP]t*)", "up
 NO_SYSTEM = Rearrangement(_FOLDED, "^(s+u?)", "suau", _folded)
 LATE_SYSTEM = Rearrangement("late system messages became user turns", "(?<=[^s])(s+u?)", "suasu", _folded)
 MEDIA_APART = Rearrangement(MOVED_MEDIA, "(t+)", "", _media_apart)
-_IN_REASONING, _OPEN_LOOP = "text beside calls was added to their reasoning", "(?<![^ua])(?=[^uaCP]*+[CP])([^ua]++)$"
+_IN_REASONING = "text beside calls was added to their reasoning"
+_OPEN_LOOP = "(?<![^ua])(?=[^uaCP]*+[CP])([^ua]*t)(?=[^uat]*+$)"
+"""The calls and results since the last question or answer, up to the last result, if text is beside any call."""
 KEEP_REASONING = (
     Rearrangement(_IN_REASONING, _OPEN_LOOP, "uctRt", partial(_text_in_reasoning, only_beside_reasoning=True)),
     Rearrangement(_IN_REASONING, _OPEN_LOOP, "uctCt", _text_in_reasoning),

@@ -60,8 +60,14 @@ def confirm(tool: Tool | None, arguments: str, repairs: Sequence[str]) -> None:
         raise Refused(f"the call is malformed ({'; '.join(repairs)}), and {doubt}")
 
 
+def lacks_required(tool: Tool | None, arguments: str) -> bool:
+    return not _decode.decode(arguments).keys() >= set(schema_of(tool).names("required"))
+
+
 def _misfit(tool: Tool, arguments: Mapping[str, Any]) -> str:
     schema = schema_of(tool)
+    if not arguments and schema.names("required"):
+        return "it has no arguments"
     for key, value in arguments.items():
         if not expects(tool, key):
             return f"its key {key[:80]!r} is not declared"

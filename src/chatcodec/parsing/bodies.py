@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from chatcodec.base.records import Tool
 from chatcodec.formats.records import fill
-from chatcodec.parsing.arguments import confirm, expects, first_key, read_object, unwrapped
+from chatcodec.parsing.arguments import confirm, expects, first_key, lacks_required, read_object, unwrapped
 from chatcodec.parsing.call_syntax import CallForm, CallSyntax
 from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Reading, Refused
 from chatcodec.parsing.matching import MORE, NO, Literal, first_of, starts_with_brace
@@ -71,6 +71,8 @@ class BodyReader(Struct):
             raise Refused(f"the call is malformed ({'; '.join(repairs.pending)})")
         if repairs.pending and repairs.in_doubt:
             confirm(tool, arguments, list(repairs.pending))
+        if repairs.has_closer_inside and lacks_required(tool, arguments):
+            raise Refused("a required argument is missing, and may have run into the value before it")
         draft.repairs = repairs.take()
 
     def _tail(self, text: str, at: int) -> int:

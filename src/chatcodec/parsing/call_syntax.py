@@ -122,6 +122,7 @@ class PairSyntax:
         """A quote of the syntax's own."""
         self.backslashed = self.python_quotes and pairs.escape == "backslash"
         self._tails = tails
+        self.markers = [marker for text in (pairs.pair, pairs.quote, *tails) for marker in static_markers(text)]
 
     @cached_property
     def usual_heads(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
@@ -192,6 +193,7 @@ class CallSyntax:
         sections = calls.section.open + calls.section.close
         found = (marker for text in (*sections, *texts, *pairs) for marker in static_markers(text))
         self.markers = [marker for marker in dict.fromkeys(found) if marker not in format.stops]
+        self.named_markers = [marker for marker in markers_in(texts[0]) if "{name}" in marker]
         closer = "".join(calls.section.close[:1])
         self.closer_is_marked = bool(markers_in(closer))
         self.closer_is_stop = closer.rstrip().endswith(format.stops)
@@ -210,6 +212,12 @@ class CallSyntax:
         self.start_pieces = {"<", "[", "{", *(piece.text for piece in pieces if piece.kind != "slot")}
         """What a start that has one slip can begin with, besides a name."""
         leads = [piece.text for piece in pieces if piece.kind in ("marker", "lead")]
+        self.opening_markers = [
+            piece.text
+            for phrase in self.start_phrases + heads
+            for piece in phrase.pieces
+            if piece.kind in ("marker", "lead")
+        ]
         key = [f'{{"{path[0]}"' for path, slot in self.own_paths.items() if slot == "name" and calls.object]
         is_inline = self.start_phrases and self.inline_starts
         self.slip_targets = [*leads, *map(_stem, leads), *map(_stem, _without_bars(leads)), *key] if is_inline else []

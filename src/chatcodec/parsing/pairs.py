@@ -11,7 +11,6 @@ from functools import partial
 from msgspec import Struct
 
 from chatcodec.base.records import Tool
-from chatcodec.formats.records import markers_in
 from chatcodec.parsing.arguments import expects
 from chatcodec.parsing.call_syntax import CallForm, PairForm, PairSyntax
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
@@ -269,7 +268,13 @@ class PairReader:
             return
         parts: list[str] = []
         yield from self._raw_text(parts.append, self._pattern, padded)
-        sink.write(self._typed(self._plain_value("".join(parts)), types))
+        value = self._typed(self._plain_value(text := "".join(parts)), types)
+        if value[0] == '"' and types and "string" not in types and self._holds_markup(text):
+            raise Broken("a value that is not a string holds the call's own markup")
+        sink.write(value)
+
+    def _holds_markup(self, text: str) -> bool:
+        return any(marker in text for marker in self._syntax.markers)
 
     def _raw_string(self, sink: Draft, pattern: PairForm, padded: bool) -> Reading[None]:
         sink.write('"')
@@ -283,11 +288,14 @@ class PairReader:
             end = exactly(pattern.quote, text, at)
             return end if end < 0 else self._ends(at, text, end, bare=not pattern.delimited)
 
-        if not (self._call and pattern.is_marked):
+        if not pattern.is_marked:
             yield from self._values.raw(write, pattern.delimiter, closes, sink)
             return
         delimiter = pattern.delimiter_with(self._keys - self._seen)
-        slips, is_declared = partial(self._value_end, pattern), self._call.slips.is_declared
+        slips, is_declared = (
+            partial(self._value_end, pattern),
+            self._call.slips.is_declared if self._call else self._keys.__contains__,
+        )
         reader = RawReader(
             self._cursor, self._values, pattern, self._key, delimiter, padded, closes, self._key_at, slips, is_declared
         )
@@ -340,7 +348,7 @@ class PairReader:
         parts: list[str] = []
         yield from self._raw_text(parts.append, self._pattern, False)
         text = "".join(parts).rstrip().removesuffix(self._record.quote)
-        if not text or self._record.quote in text or markers_in(text) or _ANOTHER_KEY(text):
+        if not text or self._holds_markup(text) or _ANOTHER_KEY(text):
             raise Broken("a string has no quotes")
         self._values.repairs.note(f"{self._record.quote} was left out")
         sink.write(quoted(text))

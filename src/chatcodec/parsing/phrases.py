@@ -15,7 +15,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from chatcodec.formats.records import SLOTS, markers_in, split, split_markers
+from chatcodec.formats.records import SLOTS, fill, markers_in, split, split_markers
 from chatcodec.parsing.matching import MORE, NO, exactly, skip_space
 
 _SLOT = rf"""(?P<quote>["']?)\{{(?P<slot>{"|".join(SLOTS)})\}}(?P=quote)"""
@@ -128,6 +128,8 @@ class PhraseMatcher(Struct):
     final: bool
     markers: Sequence[str]
     """Those that can be stray, or stand for one another."""
+    named_markers: Sequence[str]
+    """Those that hold the call's name, and can be stray as a repeat."""
     choices: Callable[[str, Mapping[str, str]], Iterable[str]]
     """Gives the names or the keys that a slot may hold, given the slots so far."""
 
@@ -149,7 +151,7 @@ class PhraseMatcher(Struct):
         if match.slip:
             return
         # The order is that of preference. A marker of the Format's own most likely means what it says.
-        for end in self._strays(phrase, place, at) if strays else ():
+        for end in self._strays(phrase, place, at, match.slots) if strays else ():
             edited = Match(end, match.slots, f"{self.text[at:end]} was stray", "", match.marked)
             yield from self.read(phrase, edited, True, place)
         for end, slots in self._siblings(phrase, place, at, match.slots):
@@ -213,12 +215,15 @@ class PhraseMatcher(Struct):
             if (end := self.exactly(value + piece.quote, at)) >= 0:
                 yield end, {**slots, slot: value}
 
-    def _strays(self, phrase: Phrase, place: int, at: int) -> Iterator[int]:
+    def _strays(self, phrase: Phrase, place: int, at: int, slots: Mapping[str, str]) -> Iterator[int]:
         yield from (
             end
             for text in (*self.markers, *_STRAY_SIGNS * (phrase.role != "opener"))
             if (end := self.exactly(text, at)) >= 0
         )
+        if "name" in slots:
+            repeats = (self.exactly(fill(marker, **slots), at) for marker in self.named_markers)
+            yield from (end for end in repeats if end >= 0)
         is_before_marker = place and phrase.role in _HEADERS and phrase.pieces[place].kind == "marker"
         if is_before_marker and not _WORD(self.text, at - 1, at)[0] and (end := self._word(at)) > at:  # type: ignore[index]
             yield end

@@ -59,10 +59,10 @@ class RawReader(Struct):
                     cursor.at = self._closes(cursor.text, cursor.at)
                     return
                 cursor.rewind(start)
-            if slip is None:
+            if slip is None and not self._pair.is_keyed:
                 write(cursor.take(cursor.at + len(held) + 1))
                 continue
-            if slip.follower == "text" and not slip.intact:
+            if slip is None or (slip.follower == "text" and not slip.intact):
                 cursor.rewind(base + end)
                 raise Broken("an argument is not closed after its value")
             values.repairs.note(slip.match.slip)
@@ -74,10 +74,10 @@ class RawReader(Struct):
         cursor, opener = self._cursor, self._pair.value_opener.replace("{key}", self._key)
         while opener and (end := exactly(opener, cursor.text, cursor.at)) != NO:
             closed = self._closes(cursor.text, cursor.at)
-            if MORE in (end, closed) and not cursor.final:
+            if (MORE in (end, closed) or end == len(cursor.text)) and not cursor.final:
                 yield EAGER
                 continue
-            if end < 0 or closed >= 0 or cursor.starts_spelled(cursor.at):
+            if end < 0 or closed >= 0 or cursor.text.startswith(" ", end) or cursor.starts_spelled(cursor.at):
                 return
             start, cursor.at = cursor.position, end
             is_data = yield from self._has_closer([False])
@@ -99,11 +99,12 @@ class RawReader(Struct):
         slip, key = self._slips(at), self._head(text, at)
         if MORE in (slip, key) and not cursor.final:
             return MORE
+        self._values.repairs.has_closer_inside |= slip == NO and text.startswith(self._pair.first_closer, at)
         is_placed = not self._padded or padding in before[-len(padding) :] or _LAST_TAG(before)
         self._slip = slip if isinstance(slip, Slip) and (is_placed or slip.follower == "end") else None
         if self._slip and not self._slip.match.slip:
             self._slip = None
-        return DOUBT if self._slip or (isinstance(key, str) and not self._pair.quote) else NO
+        return DOUBT if self._slip or isinstance(key, str) else NO
 
     def _head(self, text: str, at: int) -> str | int:
         """The key of a head that this value's kind of closer would close."""

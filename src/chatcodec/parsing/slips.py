@@ -112,7 +112,8 @@ class SlipFinder(Struct):
     ) -> Slip | int:
         """The first reading that something confirms, or else the first of all."""
         cursor, calls, best = self._cursor, self._syntax.calls, None
-        matcher = PhraseMatcher(cursor.text, cursor.final, calls.markers if calls else (), self._choices)
+        markers = (calls.markers, calls.named_markers) if calls else ((), ())
+        matcher = PhraseMatcher(cursor.text, cursor.final, *markers, self._choices)
         try:
             for slip in readings(matcher, Match(at, slots)):
                 if not (cursor.exact and cursor.is_spelled(at, slip.match.at)):
@@ -174,10 +175,14 @@ class SlipFinder(Struct):
 
     def _tails(self, matcher: PhraseMatcher, start: Match, call: CallForm, strays: bool) -> Iterator[Slip]:
         pieces = call.tail_phrase.pieces
-        is_open_ended = call.body == "args" and self._syntax.calls and self._syntax.calls.pairs
+        pairs = self._syntax.calls.pairs if self._syntax.calls and call.body == "args" else None
         for tail in matcher.read(call.tail_phrase, start, strays):
             lacks_end = bool(pieces) and tail.left_out != start.left_out and tail.left_out.endswith(pieces[-1].text)
-            is_cut = is_open_ended and tail.at == start.at and skip_space(matcher.text, tail.at) == len(matcher.text)
+            # At the end of the output, the tail must show that no pair was to follow.
+            shown = matcher.text[start.at : tail.at].strip()
+            is_cut = skip_space(matcher.text, tail.at) == len(matcher.text) and any(
+                lead.text.startswith(shown) for lead in (pairs.leads if pairs else ())
+            )
             for after in self._after_call(matcher, replace(tail, slots={})):
                 if not is_cut and not (lacks_end and after.follower == "text"):
                     yield Slip(tail.at, replace(after.match, slots=tail.slots), follower=after.follower)

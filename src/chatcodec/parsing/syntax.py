@@ -107,7 +107,7 @@ class Syntax:
         late = [text for text in reasoning.open if len(atoms(text)) > 1 and markers_in(atoms(text)[0])]
         strays = _marks(Mark.CLOSE, [*empty, *reasoning.lone_closers, *call_closers]) + _marks(Mark.REASONING, late)
         soft = [stop.replace("/", "") for stop in format.soft_stops]
-        self.watched = tuple(first_atoms([*reasoning.open, calls.opener if calls else "", *soft]))
+        self.watched = tuple(first_atoms([*reasoning.open, *(calls.opening_markers if calls else ()), *soft]))
         """An answer that holds one of these speaks of markers."""
         targets = [*borders, *(calls.slip_targets if calls else ())]
         self.between = Expected(openers + _marks(Mark.CLOSE, closers), starts, stops, "between", (), between)

@@ -32,6 +32,8 @@ class Repairs(Struct):
     made: list[str] = []
     pending: dict[str, None] = {}
     """Those of the call that is being read, in order."""
+    has_closer_inside: bool = False
+    """A raw value of that call holds its own closer, which may mean that the next key is missing."""
     scans: int = 8
     """How many more raw values may look in vain for their closer, up to the end. This keeps the work linear."""
 
@@ -44,7 +46,7 @@ class Repairs(Struct):
         self.pending[repair] = None
 
     def take(self) -> tuple[str, ...]:
-        taken = tuple(self.pending)
+        taken, self.has_closer_inside = tuple(self.pending), False
         self.pending.clear()
         return taken
 

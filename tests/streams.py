@@ -1,6 +1,7 @@
 """Ways to run the parser on a Format, and what must hold for any output."""
 
 import json
+import re
 
 from chatcodec.base.errors import ParseError
 from chatcodec.base.records import Tool
@@ -21,6 +22,25 @@ PROPERTIES = {
 }
 TOOLS = {name: Tool(name, {"type": "object", "properties": PROPERTIES}) for name in ("save", "save-all", "idle")}
 START = Opening()
+
+
+class Bytes:
+    """A vocabulary of the 256 bytes, the Format's markers, and an end token that the Format does not know."""
+
+    def __init__(self, format):
+        self.controls = {text: id for id, text in enumerate([*format.markers, "<eos>"], 256)}
+        self.end_ids = frozenset(self.controls[text] for text in (*format.stops, "<eos>"))
+        self.size = 256 + len(self.controls)
+        self._texts = {id: text.encode() for text, id in self.controls.items()}
+
+    def token_bytes(self, id):
+        return self._texts.get(id) or bytes([id])
+
+    def encode(self, text, spelled=""):
+        """Markers become control tokens, but for those in `spelled`, which stands where the text has `@`."""
+        pieces = re.split("(" + "|".join(map(re.escape, self.controls)) + ")", text)
+        runs = ([self.controls[p]] if p in self.controls else p.replace("@", spelled).encode() for p in pieces)
+        return [id for run in runs for id in run]
 
 
 def parser(format, opening=START, tools=TOOLS, vocabulary=None, **options):
@@ -110,6 +130,7 @@ def check_chunking(format, chunks, **options):
         check_order(events := fed(parser(format, partial_calls=partial_calls, **options), chunks))
         assert message_of(events) == reader.message
         assert texts == {key: whole[key] for key in texts}
+        assert reader.message.get("repairs") == whole.get("repairs")
         if partial_calls and "invalid_tool_calls" in whole:  # A call that broke has used up an index.
             assert [call["function"] for call in reader.message["tool_calls"] or ()] == [
                 call["function"] for call in whole["tool_calls"] or ()
@@ -141,6 +162,9 @@ def fragments(format):
         " ",
         "\n",
         "é",
+        "\n```\n",
+        "`",
+        "@",
         '"""',
         '"name"',
         '"arguments"',

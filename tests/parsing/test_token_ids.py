@@ -1,31 +1,10 @@
 """Token ids as input."""
 
-import re
-
 import numpy
 import pytest
 
 from families import FORMATS
-from streams import calls_of, fed, message, stream, turn, written
-
-
-class Bytes:
-    """A vocabulary of the 256 bytes, the Format's markers, and an end token that the Format does not know."""
-
-    def __init__(self, format):
-        self.controls = {text: id for id, text in enumerate([*format.markers, "<eos>"], 256)}
-        self.end_ids = frozenset(self.controls[text] for text in (*format.stops, "<eos>"))
-        self.size = 256 + len(self.controls)
-        self._texts = {id: text.encode() for text, id in self.controls.items()}
-
-    def token_bytes(self, id):
-        return self._texts.get(id) or bytes([id])
-
-    def encode(self, text, spelled=""):
-        """Markers become control tokens, but for those in `spelled`, which stands where the text has `@`."""
-        pieces = re.split("(" + "|".join(map(re.escape, self.controls)) + ")", text)
-        runs = ([self.controls[p]] if p in self.controls else p.replace("@", spelled).encode() for p in pieces)
-        return [id for run in runs for id in run]
+from streams import Bytes, calls_of, fed, message, stream, turn, written
 
 
 @pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)

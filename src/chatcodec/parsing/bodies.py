@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from chatcodec.base.records import Tool
-from chatcodec.formats.records import fill
 from chatcodec.parsing.arguments import confirm, expects, first_key, lacks_required, read_object, unwrapped
 from chatcodec.parsing.call_syntax import CallForm, CallSyntax
 from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Reading, Refused
@@ -37,17 +36,14 @@ class BodyReader(Struct):
     def read(self, must_be_offered: bool) -> Reading[None]:
         """With `must_be_offered`, an object that names no offered tool raises NotACall."""
         cursor, syntax, writer, pattern, slots = self._cursor, self._syntax, self._writer, self._pattern, self._slots
-        is_numbered = syntax.record.id and "index" in slots
-        call_id = fill(syntax.record.id or "", **slots) if is_numbered else slots.get("id", "")
-        draft = Draft(slots.get("name", ""), call_id, writer.events)
+        draft = Draft(slots.get("name", ""), syntax.id_of(slots), writer.events)
         offered = self._tools if must_be_offered and not draft.name else None
         if not writer.partial_calls and offered is None:
             cursor.patience, cursor.closer = pattern.patience, pattern.closer
         try:
             if pattern.body == "object":
                 reader = ObjectReader(syntax, cursor, self._values, writer, draft, self._tools, offered, pattern)
-                if not reader.takes_whole():
-                    yield from reader.read()
+                yield from reader.read()
             else:
                 writer.begin(draft, pattern.id_follows)
                 yield from self._arguments(draft)
@@ -102,8 +98,7 @@ class BodyReader(Struct):
             tail = self._ends_pairs if pattern.tail.lead.text else None
             call = CallContext(self._slips, pattern, self._slots, tool)
             reader = PairReader(pairs, cursor, values, schema_of(tool), tail, call, values.nesting)
-            if not reader.takes_whole(draft):
-                yield from reader.read(draft)
+            yield from reader.read(draft)
         elif (yield from cursor.next_character()) == "{":
             if pairs:
                 values.repairs.note("the arguments were written as JSON")

@@ -1,7 +1,7 @@
 """A Format's calls, made ready for matching. These tables are built once for each Format and never change."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from chatcodec.formats.call_starts import FENCES, CallStart, call_starts
@@ -52,7 +52,8 @@ class CallForm:
         if not self.closer and not tail.strip() and self.body:
             self.closer = "}"
         last, before = re.escape(self.closer[-1:]), re.escape(self.closer[-2:-1])
-        self.patience = Wait(re.compile(f"{last}(?<![^{before}]{last})" if before else last).search) if last else EAGER
+        wake = re.compile(f"{last}(?<![^{before}]{last})" if before else last).search
+        self.patience = Wait(wake, needs=self.closer[-1]) if last else EAGER
 
 
 class Opener:
@@ -177,7 +178,6 @@ class CallSyntax:
         self.own_paths = object_paths(calls.object or GENERIC_CALLS.object or "") or {}
         self.paths = _with_synonyms(self.own_paths)
         self.branches = {path[:length] for path in self.paths for length in range(1, len(path))}
-        self.object_head, self.object_end = _usual_object(calls.object or "")
         self.has_id = "id" in self.paths.values()
         # After a fault, reading goes on after a closer, or at anything else that is surely the layout's.
         closers = [*tails, *(pattern.closer for pattern in self.patterns)]
@@ -186,6 +186,29 @@ class CallSyntax:
         marked = [text for text in resume_points if not is_plain(text)]
         self.resume_points = [*self.leads, *longest_first([*marked, *format.stops])]
         self._add_slips(calls, texts, format)
+        self._add_usual(calls)
+
+    def id_of(self, slots: Mapping[str, str]) -> str:
+        """The id that the model wrote, if any."""
+        return fill(self.record.id, **slots) if self.record.id and "index" in slots else slots.get("id", "")
+
+    def _add_usual(self, calls: Calls) -> None:
+        """What usual.py works from: the calls as the template spells them, with a group for each slot."""
+        head, _, tail = calls.spelled(calls.call[0]).partition("{args}")
+        slots = split(head + tail)[1::2]
+        is_usual = (
+            len(set(slots)) == len(slots) and "{name}" in head and self.patterns[0].body and bool(self.starts[0].first)
+        )
+        is_usual = is_usual and (bool(tail.strip()) or not calls.pairs) and not calls.tolerated_section.open
+        opener, closer = ("".join(texts[:1]) for texts in (calls.section.open, calls.section.close))
+        start = _as_written((opener + head).lstrip()) + ("" if calls.pairs else r"(?=\{)")
+        self.usual_start = re.compile(r"\s{0,8}" + start if is_usual else "(?!)").match
+        gap = tail[len(tail.rstrip()) :]
+        between = _as_written(gap + (calls.separator or "") + head) + ("" if calls.pairs else r"(?=\{)")
+        self.usual_next = re.compile(between if is_usual and calls.separator is not None else "(?!)").match
+        self.usual_tail = re.compile(_as_written(tail.rstrip()) if is_usual else "(?!)").match
+        self.usual_tail_start = split(tail)[0].rstrip()
+        self.usual_closer = (gap + closer).rstrip()
 
     def _add_slips(self, calls: Calls, texts: list[str], format: Format) -> None:
         """The tables that slips.py works from."""
@@ -244,14 +267,11 @@ def _without_bars(markers: list[str]) -> list[str]:
     return [marker.replace("|", "") for marker in markers]
 
 
-def _usual_object(pattern: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """An object as the template spells it, before and after its arguments. Each slot is a group."""
-    pieces = split(pattern)
-    if sorted(pieces[1::2]) not in (["args", "name"], ["args", "id", "name"]) or "{name}" in pattern.split("{args}")[1]:
-        return re.compile("(?!)"), re.compile("(?!)")
-    parts = [rf"(?P<{piece}>[\w.-]+)" if n % 2 else re.escape(piece) for n, piece in enumerate(pieces)]
-    middle = pieces.index("args")
-    return re.compile(rf"\s?{''.join(parts[:middle])}(?=\{{)"), re.compile("".join(parts[middle + 1 :]))
+def _as_written(pattern: str) -> str:
+    runs = {"index": "[0-9]{1,9}", "name": r"[A-Za-z0-9_-]{1,128}", "id": r"[A-Za-z0-9_-]{1,128}"}
+    return "".join(
+        f"(?P<{piece}>{runs[piece]})" if n % 2 else re.escape(piece) for n, piece in enumerate(split(pattern))
+    )
 
 
 def _with_synonyms(paths: dict[tuple[str, ...], str]) -> dict[tuple[str, ...], str]:

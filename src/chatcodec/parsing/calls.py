@@ -120,12 +120,7 @@ class CallReader(Struct):
                 self._odd = odd_ones(self._tools)
             end = pattern.head.match(text, at, slots, self._odd or ())
             self._name = self._name or slots.get("name", "")
-            is_plain_object = end >= 0 and pattern.body == "object" and self._syntax.object_head.match(text, end)
-            if (
-                end >= 0
-                and not is_plain_object
-                and (pattern.body == "object" or (pattern.body and pattern.head.ends_in_slot))
-            ):
+            if end >= 0 and (pattern.body == "object" or (pattern.body and pattern.head.ends_in_slot)):
                 body = self._body_starts(pattern, text, skip_space(text, end))
                 end = end if body >= 0 else body
             if end >= 0:

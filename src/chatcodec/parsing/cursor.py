@@ -22,6 +22,8 @@ class Wait(NamedTuple):
     """Makes the event in which such a chunk goes straight out."""
     write: Callable[[str], object] | None = None
     """Is given those chunks later, joined, to keep the record."""
+    needs: str = ""
+    """A character that any chunk which wakes the reader has, and that is quicker to look for."""
 
 
 type Reading[T] = Generator[Wait, None, T]

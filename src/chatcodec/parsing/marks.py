@@ -126,6 +126,8 @@ class MarkFinder(Struct):
         text, at = cursor.text, cursor.at
         if at == len(text):
             return NO
+        if between and not self._syntax.may_be_markup(text[at], slips.tools):
+            return NO
         if not between:
             if not text.startswith(expected.slip_targets, at):
                 return (

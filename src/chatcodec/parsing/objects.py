@@ -43,24 +43,6 @@ class ObjectReader(Struct):
     _others: dict[str, str] = {}
     """The JSON of the members that the pattern has no place for."""
 
-    def takes_whole(self) -> bool:
-        """A shortcut for `read`, where all of the object is here and is spelled as the template spells it."""
-        cursor, draft = self._cursor, self._draft
-        head = self._syntax.object_head.match(cursor.text, cursor.at)
-        name = head["name"] if head else ""
-        if not head or draft.name not in ("", name) or (self._offered is not None and name not in self._offered):
-            return False
-        end = self._values.end_of(head.end(), 0)
-        rest = self._syntax.object_end.match(cursor.text, end) if end >= 0 else None
-        if not rest:
-            return False
-        if self._syntax.has_id and not draft.id:
-            draft.id = (rest if rest.lastgroup else head)["id"]
-        draft.name, cursor.at = name, rest.end()
-        self._writer.begin(draft, self._pattern.id_follows)
-        draft.write(cursor.text[head.end() : end], last=True)
-        return True
-
     def read(self) -> Reading[None]:
         try:
             yield from self._cursor.next_character()

@@ -14,38 +14,28 @@ from chatcodec.base.records import Tool
 from chatcodec.parsing.arguments import expects
 from chatcodec.parsing.call_syntax import CallForm, PairForm, PairSyntax
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
-from chatcodec.parsing.matching import MORE, NO, SPACE, Matcher, exactly, skip_space
+from chatcodec.parsing.matching import MORE, NO, Matcher, exactly, skip_space
 from chatcodec.parsing.objects import scalar
+from chatcodec.parsing.pair_values import (
+    STRING,
+    VALUE_START,
+    holds_markup,
+    is_container,
+    is_surely_text,
+    may_nest,
+    plain_key,
+    raw_json,
+    typed_json,
+    unescaped,
+    value_start,
+)
 from chatcodec.parsing.raw import RawReader
-from chatcodec.parsing.schema import Schema, typed
+from chatcodec.parsing.schema import Schema
 from chatcodec.parsing.slips import Slip, SlipFinder
-from chatcodec.parsing.values import LONGEST_WORD, SCALAR, WORDS, ValueReader, escaped, quoted
+from chatcodec.parsing.values import SCALAR, WORDS, ValueReader, escaped, quoted
 from chatcodec.parsing.writers import PLAIN_QUOTES, Draft
 
-_ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#34;": '"', "&apos;": "'", "&#39;": "'"}
-_ENTITY = re.compile("|".join(_ENTITIES))
-_CDATA = ("<![CDATA[", "]]>")
-_STRING = {"string"}
-_VALUE_START = re.compile(rf"{SPACE}([\w.+-]{{0,32}}){SPACE}(.?)", re.DOTALL).match
 _ANOTHER_KEY = re.compile(r",\s*[\w.-]+:").search
-
-
-def _unescaped(text: str) -> str:
-    return _ENTITY.sub(lambda entity: _ENTITIES[entity[0]], text)
-
-
-def _value_start(text: str, at: int) -> int:
-    """Wait for a raw value's first word, and the character after it."""
-    return at if _VALUE_START(text, at)[2] else MORE  # type: ignore[index]
-
-
-def _is_text(word: str, after: str, types: set[str]) -> bool:
-    """Whether a raw value that starts so is surely a string, which can then be sent as it comes."""
-    if (types and "string" not in types) or after.isspace():
-        return False
-    if word:
-        return not SCALAR.match(word) or (after.isalpha() and len(word) < 32)
-    return after not in "[{" or bool(types and types.isdisjoint(("array", "object")))
 
 
 class CallContext(Struct):
@@ -86,59 +76,6 @@ class PairReader:
         self._found = (self._pattern, "")
         self._is_mended = False
 
-    def takes_whole(self, sink: Draft) -> bool:
-        """A shortcut for `read`, where the pairs and the tail are here, and are spelled as the template spells them."""
-        cursor, patterns = self._cursor, self._syntax.patterns
-        if self._odd or cursor.controls or not self._tail:
-            return False
-        text, at, pieces = cursor.text, cursor.at, ["{"]
-        heads, later_heads = self._syntax.usual_heads
-        while head := heads.match(text, at):
-            group = head.lastindex or 0
-            pattern, key, heads = patterns[group - 1], head[group].rstrip(), later_heads
-            closer, key = pattern.written_closer.replace("{key}", key), self._plain_key(key)
-            value, end = self._usual_value(pattern, key, text, head.end())
-            if not value or not text.startswith(closer, end) or (self._keys and key not in self._keys):
-                return False
-            pieces += (", " if len(pieces) > 1 else "", quoted(key), ": ", value)
-            at = end + len(closer)
-        if self._tail(text, at) < 0:
-            return False
-        cursor.at = at
-        sink.write("".join([*pieces, "}"]), last=True)
-        return True
-
-    def _usual_value(self, pattern: PairForm, key: str, text: str, at: int) -> tuple[str | None, int]:
-        """The value's JSON and its end, if it ends at the first place where it can."""
-        quote = self._record.quote
-        if not quote:
-            types = pattern.types or self._schema.member(key).types
-            end = pattern.delimiter.search.find(text, at) - len(pattern.delimiter.padding)
-            if end < at or self._may_nest(types) or text.startswith(pattern.repeated_opener(key), at):
-                return None, NO
-            value = text[at:end] if self._record.escape == "none" else self._plain_value(text[at:end])
-            if types == _STRING:
-                return quoted(value), end
-            if value.lstrip().startswith(("[", "{")) and self._is_container(types):
-                return value if self._values.end_of(at, 1) == end else None, end
-            return self._typed(value, types), end
-        if text.startswith(quote, at) and not self._syntax.backslashed:
-            end = text.find(quote, at + len(quote))
-            return quoted(text[at + len(quote) : end]) if end >= 0 else None, end + len(quote)
-        if word := SCALAR.match(text, at, at + LONGEST_WORD):
-            if self._syntax.quote and self._schema.member(key).types == _STRING:
-                return None, NO
-            return WORDS.get(word[0], word[0]), word.end()
-        end = self._values.end_of(at, 1) if text.startswith(("{", "[", '"'), at) else NO
-        return text[at:end] if end >= 0 else None, end
-
-    def _is_container(self, types: set[str]) -> bool:
-        """Whether a raw value that starts with a bracket can only be a list or an object."""
-        return bool(types) and "string" not in types and self._record.escape == "none"
-
-    def _may_nest(self, types: set[str]) -> bool:
-        return self._record.notation == "tags" and (not types or "array" in types or "object" in types)
-
     def read(self, sink: Draft, as_list: bool = False) -> Reading[None]:
         cursor = self._cursor
         sink.write("[" if as_list else "{")
@@ -151,7 +88,7 @@ class PairReader:
                 break
             cursor.at = end
             self._pattern, self._key = self._found
-            key = self._plain_key(self._key)
+            key = plain_key(self._record, self._key)
             if self._call and not count and expects(self._call.tool, key):
                 sink.go_live()
             self._seen.add(key)
@@ -160,15 +97,10 @@ class PairReader:
             count += 1
         sink.write("]" if as_list else "}", last=bool(self._call))
 
-    def _plain_key(self, key: str) -> str:
-        if quote := self._record.quote:
-            key = key.removeprefix(quote).removesuffix(quote)
-        return _unescaped(key) if self._record.escaped_keys else key
-
     def _mended_step(self, text: str, at: int) -> int:
         """`_step`, or what is one slip away if that finds nothing, or a key that the tool does not declare."""
         end, call, self._is_mended = self._step(text, at), self._call, False
-        is_odd = end > at and self._keys and self._plain_key(self._found[1]) not in self._keys
+        is_odd = end > at and self._keys and plain_key(self._record, self._found[1]) not in self._keys
         if not call or (end >= 0 and not is_odd) or (end == MORE and not self._cursor.final):
             return end
         slip = call.slips.step(at, call.pattern, call.slots, self._seen)
@@ -246,35 +178,29 @@ class PairReader:
             cursor.at = max(cursor.at, padded)
         if self._record.quote:
             yield from self._literal(sink, types)
-        elif self._may_nest(types):
+        elif may_nest(self._record, types):
             yield from self._nested(sink, schema, types)
         else:
             yield from self._raw(sink, types, padded >= 0)
 
     def _raw(self, sink: Draft, types: set[str], padded: bool = False) -> Reading[None]:
         cursor, values = self._cursor, self._values
-        is_text = types == _STRING
+        is_text = types == STRING
         if not is_text and self._record.escape == "none":
-            yield from cursor.settle(_value_start)
-            word, after = _VALUE_START(cursor.text, cursor.at).groups()  # type: ignore[union-attr]
-            if not word and after in "[{" and self._is_container(types):
+            yield from cursor.settle(value_start)
+            word, after = VALUE_START(cursor.text, cursor.at).groups()  # type: ignore[union-attr]
+            if not word and after in "[{" and is_container(self._record, types):
                 cursor.skip_space()
                 yield from values.container(sink, values.nesting - self._levels + 1)
                 yield from self._close()
                 return
-            is_text = _is_text(word, after, types)
+            is_text = is_surely_text(word, after, types)
         if is_text and self._record.escape == "none":
             yield from self._raw_string(sink, self._pattern, padded)
             return
         parts: list[str] = []
         yield from self._raw_text(parts.append, self._pattern, padded)
-        value = self._typed(self._plain_value(text := "".join(parts)), types)
-        if value[0] == '"' and types and "string" not in types and self._holds_markup(text):
-            raise Broken("a value that is not a string holds the call's own markup")
-        sink.write(value)
-
-    def _holds_markup(self, text: str) -> bool:
-        return any(marker in text for marker in self._syntax.markers)
+        sink.write(raw_json(self._syntax, "".join(parts), types, self._levels - 1))
 
     def _raw_string(self, sink: Draft, pattern: PairForm, padded: bool) -> Reading[None]:
         sink.write('"')
@@ -301,23 +227,6 @@ class PairReader:
         )
         yield from reader.read(write, sink)
 
-    def _plain_value(self, text: str) -> str:
-        escape = self._record.escape
-        if escape == "cdata" and text.startswith(_CDATA[0]) and text.endswith(_CDATA[1]):
-            return text[len(_CDATA[0]) : -len(_CDATA[1])].replace("]]" + _CDATA[1] + _CDATA[0], "]]")
-        if escape == "backslash":
-            try:
-                return str(json.loads(f'"{text}"'))
-            except ValueError:
-                return text
-        return _unescaped(text) if escape == "xml" else text
-
-    def _typed(self, text: str, types: set[str]) -> str:
-        if not text and types and "string" not in types and self._record.notation == "tags":
-            return "[]" if "array" in types else "{}" if "object" in types else "null"
-        value = None if types == _STRING else typed(text, types, self._record.words, self._levels - 1)
-        return value or quoted(text)
-
     def _literal(self, sink: Draft, types: set[str]) -> Reading[None]:
         cursor, record, values = self._cursor, self._record, self._values
         first = yield from cursor.next_character()
@@ -325,7 +234,7 @@ class PairReader:
         if inside >= 0 or (first in "\"'" and (self._syntax.python_quotes or record.quoting == "strings")):
             yield from self._quoted(sink, types, inside)
             return
-        if first in "{[(" and not (record.quoting == "none" and types == _STRING):
+        if first in "{[(" and not (record.quoting == "none" and types == STRING):
             yield from values.container(sink, values.nesting - self._levels + 1)
         elif record.quoting == "none":
             yield from self._raw(sink, types)
@@ -339,23 +248,23 @@ class PairReader:
         yield from self._close()
 
     def _is_bare_string(self, types: set[str]) -> Reading[bool]:
-        yield from self._cursor.settle(_value_start)
-        word = _VALUE_START(self._cursor.text, self._cursor.at)[1]  # type: ignore[index]
-        return "string" in types and word not in ("null", "None") and (types == _STRING or not SCALAR.fullmatch(word))
+        yield from self._cursor.settle(value_start)
+        word = VALUE_START(self._cursor.text, self._cursor.at)[1]  # type: ignore[index]
+        return "string" in types and word not in ("null", "None") and (types == STRING or not SCALAR.fullmatch(word))
 
     def _bare_string(self, sink: Draft) -> Reading[None]:
         """A string that lacks its quotes, or the first of them."""
         parts: list[str] = []
         yield from self._raw_text(parts.append, self._pattern, False)
         text = "".join(parts).rstrip().removesuffix(self._record.quote)
-        if not text or self._holds_markup(text) or _ANOTHER_KEY(text):
+        if not text or holds_markup(self._syntax, text) or _ANOTHER_KEY(text):
             raise Broken("a string has no quotes")
         self._values.repairs.note(f"{self._record.quote} was left out")
         sink.write(quoted(text))
 
     def _quoted(self, sink: Draft, types: set[str], inside: int) -> Reading[None]:
         record, values = self._record, self._values
-        retype = record.quoting == "all" and bool(types) and types != _STRING
+        retype = record.quoting == "all" and bool(types) and types != STRING
         target = Draft() if retype or record.escape == "xml" else sink
         if inside < 0 or self._syntax.backslashed:
             if inside < 0 and self._syntax.quote:
@@ -368,7 +277,8 @@ class PairReader:
             yield from self._raw_string(target, self._pattern.in_quotes or self._pattern, False)
         if target is not sink:
             text = json.loads(target.joined())
-            sink.write(self._typed(_unescaped(text) if record.escape == "xml" else text, types if retype else _STRING))
+            text = unescaped(text) if record.escape == "xml" else text
+            sink.write(typed_json(record, text, types if retype else STRING, self._levels - 1))
 
     def _string_ends(self, text: str, at: int) -> int:
         """Whether the quote before `at` closes its string."""

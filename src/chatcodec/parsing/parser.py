@@ -20,6 +20,7 @@ from chatcodec.parsing.slips import SlipFinder
 from chatcodec.parsing.syntax import syntax_of
 from chatcodec.parsing.token_ids import TokenDecoder, TokenSource, ids_of
 from chatcodec.parsing.turn import TurnReader
+from chatcodec.parsing.usual import UsualTurn
 from chatcodec.parsing.writers import CallWriter, Repairs, TextWriter
 
 type Chunk = str | int | Sequence[int]
@@ -50,7 +51,8 @@ class Parser:
         self._cursor = cursor = Cursor(opening.written, len(opening.written))
         self._events: list[Event] = []
         self._calls = writer = CallWriter(self._events, tools, new_id, partial_calls, Repairs(repair))
-        nesting = limits.nesting if limits.nesting < _DEEPEST else _DEEPEST
+        self._opening, self._tools, self._new_id = opening, tools, new_id
+        self._nesting = nesting = limits.nesting if limits.nesting < _DEEPEST else _DEEPEST
         slips = SlipFinder(syntax, cursor, tools)
         calls = CallReader(syntax.calls, cursor, writer, tools, nesting, slips) if syntax.calls else None
         content = TextWriter(ContentText, self._events, CodeTracker(syntax.watched), cursor.prefilled)
@@ -61,7 +63,7 @@ class Parser:
         self._token_source = vocabulary
         self._tokens: TokenDecoder | None = None
         self._pending: list[str] = []
-        self._wake, self._passes, self._write = EAGER
+        self._wake, self._passes, self._write, self._needs = EAGER
         self._started = self._done = False
         self.ended = False
         """Whether an end-of-turn marker has been seen. Whatever comes after it is ignored."""
@@ -82,9 +84,8 @@ class Parser:
         if not isinstance(chunk, str):
             ids, tokens = (chunk,) if type(chunk) is int else ids_of(chunk), self._tokens
             if tokens and len(ids) == 1 and ids[0] not in tokens.markers:
-                return self._feed_text(tokens.text_of(ids[0]))
+                return self._feed_text(tokens.text_of(ids[0]), False)
             return self._feed_ids(ids)
-        self._cursor.controls = None  # In text, a control token cannot be told from its spelling.
         return self._feed_text(str(chunk))
 
     def is_plain(self, ids: Sequence[int]) -> bool:
@@ -94,7 +95,7 @@ class Parser:
 
     def finish(self) -> list[Event]:
         """Say that the output is over, and get what was held back."""
-        return self._advance(self._tokens.rest() if self._tokens else "", final=True)
+        return self._advance(self._tokens.rest() if self._tokens else "", True, False)
 
     def parse(self, output: Chunk, is_partial: bool = False) -> Json:
         """The message in a whole output, for a parser that is new. Raises ParseError if a call is broken or cut.
@@ -104,6 +105,9 @@ class Parser:
         calls = self._calls
         calls.partial_calls = is_partial
         if type(output) is str and not is_partial:
+            turn = UsualTurn(self._syntax, output, self._tools, self._new_id, self._nesting)
+            if (events := turn.read(self._opening)) is not None:
+                return message_of(events)
             self._advance(output, final=True)
         else:
             self.feed(output)
@@ -115,9 +119,9 @@ class Parser:
             raise ParseError(f"the output holds an invalid call ({call['error']}): {call['raw'][:80]!r}", message)
         return message
 
-    def _feed_text(self, text: str) -> list[Event]:
-        if self._wake(text) is not None:
-            return self._advance(text)
+    def _feed_text(self, text: str, control: bool | None = None) -> list[Event]:
+        if self._needs in text and self._wake(text) is not None:
+            return self._advance(text, False, control)
         self._pending.append(text)
         return [self._passes(text)] if self._passes and text else []
 
@@ -128,17 +132,23 @@ class Parser:
             self._write(passed)
             self._cursor.extend(passed, len(passed), 0)
 
-    def _advance(self, chunk: str, final: bool = False, control: bool = False) -> list[Event]:
-        """Run the readers over the chunks that have piled up, and this one."""
+    def _advance(self, chunk: str, final: bool = False, control: bool | None = None) -> list[Event]:
+        """Run the readers over the chunks that have piled up, and this one.
+
+        For text that came as ids, `control` says whether it is a control token.
+        """
         if self._done:
             return []
-        self._catch_up()
+        if self._write:
+            self._catch_up()
         cursor, sent = self._cursor, len(self._events)
+        if control is None and chunk:
+            cursor.controls = None  # In text, a control token cannot be told from its spelling.
         cursor.extend("".join(self._pending) + chunk, 0, len(chunk) if control else 0)
         self._pending.clear()
         cursor.final, self._started = final, True
         wait = next(self._reader, None)
-        self._wake, self._passes, self._write = wait or EAGER
+        self._wake, self._passes, self._write, self._needs = wait or EAGER
         if wait is None:
             self._done, self.ended = True, self.ended or self._turn.stopped
             self._events.append(TurnEnded(self.ended, tuple(self._calls.repairs.made)))
@@ -149,7 +159,7 @@ class Parser:
         events: list[Event] = []
         for text, token in tokens.pieces(ids):
             if token is None:
-                events += self._feed_text(text)
+                events += self._feed_text(text, False)
                 continue
             ends = token in tokens.source.end_ids and not (text and self._syntax.format.can_hold(text))
             self.ended |= ends

@@ -42,7 +42,7 @@ class SlipFinder(Struct):
 
     _syntax: Syntax
     _cursor: Cursor
-    _tools: Mapping[str, Tool]
+    tools: Mapping[str, Tool]
     fenced: bool = False
     """The whole reply may be in a code fence, whose closing line then ends it."""
     _seen: Collection[str] = ()
@@ -51,7 +51,7 @@ class SlipFinder(Struct):
     def is_declared(self, key: str) -> bool:
         """Whether any offered tool has this key."""
         if self._keys is None:
-            self._keys = frozenset().union(*(schema_of(tool).keys for tool in self._tools.values()))
+            self._keys = frozenset().union(*(schema_of(tool).keys for tool in self.tools.values()))
         return key in self._keys
 
     def start(self, at: int) -> Slip | int:
@@ -112,8 +112,8 @@ class SlipFinder(Struct):
     ) -> Slip | int:
         """The first reading that something confirms, or else the first of all."""
         cursor, calls, best = self._cursor, self._syntax.calls, None
-        markers = (calls.markers, calls.named_markers) if calls else ((), ())
-        matcher = PhraseMatcher(cursor.text, cursor.final, *markers, self._choices)
+        markers, named = (calls.markers, calls.named_markers) if calls else ([], [])
+        matcher = PhraseMatcher(cursor.text, cursor.final, markers, named, self._choices)
         try:
             for slip in readings(matcher, Match(at, slots)):
                 if not (cursor.exact and cursor.is_spelled(at, slip.match.at)):
@@ -125,14 +125,14 @@ class SlipFinder(Struct):
         return best or NO
 
     def _choices(self, slot: str, slots: Mapping[str, str]) -> Iterable[str]:
-        return self._tools if slot == "name" else schema_of(self._tools.get(slots["name"])).keys.difference(self._seen)
+        return self.tools if slot == "name" else schema_of(self.tools.get(slots["name"])).keys.difference(self._seen)
 
     def _may_start(self, at: int) -> bool:
         """A quick test, which nearly all prose fails."""
         calls, text = self._syntax.calls, self._cursor.text
         if calls is None or not calls.start_phrases:
             return False
-        words = (*calls.start_pieces, *(self._tools if calls.names_start else ()))
+        words = (*calls.start_pieces, *(self.tools if calls.names_start else ()))
         return any(word[0] == text[at] and exactly(word, text, at) != NO for word in words if word)
 
     def _starts(self, matcher: PhraseMatcher, start: Match) -> Iterator[Slip]:

@@ -23,6 +23,7 @@ class Stream:
         self._parser = parser
         self._sent_id = False
         self._wake, self._pending, self._field = parser._wake, parser._pending, ""
+        self._needs = ""
         self._passes: Any = None
 
     @property
@@ -37,13 +38,15 @@ class Stream:
 
     def feed(self, chunk: Chunk) -> list[Json]:
         """Take text, a token id, or a sequence of ids."""
-        if type(chunk) is not str or self._wake(chunk) is not None or not chunk:
+        if type(chunk) is not str or not chunk:
             return self._deltas(self._parser.feed(chunk))
+        if self._needs in chunk and self._wake(chunk) is not None:
+            return self._deltas(self._parser._advance(chunk))
         # Most chunks are held, or are plain text. To make no event for those saves half of their cost.
         self._pending.append(chunk)
-        if self._field:
-            return [{self._field: chunk}]
-        return [_arguments(self._passes(chunk))] if self._passes else []
+        if self._passes is None:
+            return []
+        return [{self._field: chunk}] if self._field else [_arguments(self._passes(chunk))]
 
     def finish(self) -> list[Json]:
         """Say that the output is over, and get what was held back."""
@@ -53,6 +56,7 @@ class Stream:
         deltas: list[Json] = []
         parser, in_parts = self._parser, self._parser._calls.partial_calls
         self._wake, self._passes, self._field = parser._wake, parser._passes, _FIELDS.get(parser._passes, "")
+        self._needs = parser._needs
         for event in events:
             if type(event) is ContentText or type(event) is ReasoningText:
                 deltas.append({_FIELDS[type(event)]: event.text})

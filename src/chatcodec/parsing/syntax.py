@@ -86,6 +86,8 @@ class Syntax:
         separator = format.calls.separator if format.calls and not format.calls.section.open else None
         # Punctuation between calls is framing only before another call, which the call reader sees to.
         separators = () if separator is None or is_plain(separator) else (separator,)
+        is_marked = (stop for stop in format.stops if markers_in(stop) and not format.can_hold(stop))
+        self.usual_ends = {"", *is_marked}
         self.stops = [literal for literal, _ in stops]
         # A slip between blocks can be told only where their markers come in runs, as in a message's header.
         long_closers = [text for text in dict.fromkeys(closers + separators) if len(markers_in(text)) > 1]
@@ -118,6 +120,18 @@ class Syntax:
         self.content = Expected(_marks(Mark.CLOSE, content.close), inline, stops, "content", targets, strays)
         self.reasoning = Expected(_marks(Mark.CLOSE, reasoning.close), marked, stops, "reasoning", borders)
         self.reasoning_end = Expected(self.reasoning.marks, [], [], "reasoning", borders)
+
+    def may_be_markup(self, first: str, names: Iterable[str]) -> bool:
+        """Whether anything but text can start a block with this character. Nearly all prose fails this test."""
+        if first in self._block_initials or "" in self._block_initials:
+            return True
+        return bool(self.calls and self.calls.names_start) and any(name[:1] == first for name in names)
+
+    @cached_property
+    def _block_initials(self) -> set[str]:
+        pieces = self.calls.start_pieces if self.calls else ()
+        expected = self.after_call.initials | self.after_call.stray_initials
+        return {*expected, *self.boundary_initials, *(text[0] for text in (*FENCES, *pieces))}
 
     @cached_property
     def all_literals(self) -> str:

@@ -6,6 +6,7 @@ Valid JSON comes out character for character, so numbers stay exact, and what wa
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from json.encoder import encode_basestring
@@ -20,6 +21,7 @@ from chatcodec.parsing.writers import LOOSE_JSON, Draft, Repairs
 
 LONGEST_WORD = 10_000
 _LONGEST_TAG = 48
+_LONG = 500
 SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|[Tt]rue|[Ff]alse|null|None")
 WORDS = {"True": "true", "False": "false", "None": "null"}
 BRACKETS = {"{": "{", "[": "[", "(": "[", "}": "}", "]": "]", ")": "]"}
@@ -48,6 +50,24 @@ def _refuse(constant: str) -> None:
 _decode = json.JSONDecoder(
     parse_int=len, parse_float=len, parse_constant=_refuse, object_pairs_hook=lambda pairs: [each[1] for each in pairs]
 ).raw_decode
+_flat = msgspec.json.Decoder(dict[str, str | int | float | bool | None]).decode
+"""Takes only an object with no list or object in it, so that what it takes needs no check of its depth."""
+
+
+def json_end(text: str, at: int, nesting: int, guess: int = NO) -> int:
+    """The end of the JSON value that starts here, or `NO`. A right `guess` of it is far quicker to check."""
+    if guess > at + _LONG and text[guess - 1] == "}":
+        with suppress(ValueError, RecursionError):
+            _flat(text[at:guess])
+            return guess
+    try:
+        value, end = _decode(text, at)
+    except ValueError, RecursionError:
+        return NO
+    level = [value]
+    while level := [each for each in level if type(each) is list]:
+        nesting, level = nesting - 1, [*chain.from_iterable(level)]
+    return end if nesting >= 0 else NO
 
 
 def escaped(text: str) -> str:
@@ -56,7 +76,7 @@ def escaped(text: str) -> str:
 
 
 def _raw_text(index: int, text: str) -> ArgumentText:
-    return ArgumentText(index, escaped(text))
+    return ArgumentText(index, encode_basestring(text)[1:-1])
 
 
 def quoted(text: str) -> str:
@@ -215,26 +235,16 @@ class ValueReader(Struct):
                 yield cursor.wait()
 
     def _whole(self, sink: Draft, depth: int) -> bool:
-        """A shortcut: take the list, object or string here at once, if `end_of` knows it."""
-        end = self.end_of(self._cursor.at, depth)
-        if end >= 0:
-            sink.write(self._cursor.take(end), last=not depth)
+        """A shortcut: take the list, object or string here at once, if it is all there and is plain JSON."""
+        cursor = self._cursor
+        if self._quote or cursor.text is self._refused:
+            return False
+        end = json_end(cursor.text, cursor.at, self.nesting - depth)
+        if end < 0:
+            self._refused = cursor.text  # An error costs a pass over the text, to count its lines.
+        else:
+            sink.write(cursor.take(end), last=not depth)
         return end >= 0
-
-    def end_of(self, at: int, depth: int) -> int:
-        """The end of the value that starts here, if it is all there and is plain JSON. Otherwise `NO`."""
-        text = self._cursor.text
-        if self._quote or text is self._refused:
-            return NO
-        try:
-            value, end = _decode(text, at)
-        except ValueError, RecursionError:
-            self._refused = text  # An error costs a pass over the text, to count its lines.
-            return NO
-        level = [value]
-        while level := [each for each in level if type(each) is list]:
-            depth, level = depth + 1, [*chain.from_iterable(level)]
-        return end if depth <= self.nesting else NO
 
     def _quote_end(self, text: str, at: int) -> int:
         assert self._quote

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from chatcodec.base.records import Tool
 from chatcodec.formats.call_starts import FENCES
+from chatcodec.formats.records import fill, markers_in
 from chatcodec.parsing.call_syntax import CallForm, PairForm
 from chatcodec.parsing.cursor import Cursor
 from chatcodec.parsing.matching import MORE, NO, exactly, skip_space
@@ -73,6 +74,8 @@ class SlipFinder(Struct):
         """A value's closer."""
 
         def readings(matcher: PhraseMatcher, start: Match) -> Iterator[Slip]:
+            if pair.is_keyed:
+                matcher.markers = [*matcher.markers, *markers_in(fill(pair.written_closer, **slots))]
             for closed in matcher.read(pair.closer_phrase, start, strays=False):
                 for step in self._steps(matcher, closed, call, closed.at > at):
                     yield Slip(closed.at, step.match, follower=step.follower, intact=not closed.slip)

@@ -84,6 +84,7 @@ CASES = {
     "a comma too many": ("tagged_json", SAVE % '"arguments": {"a": [1,,]}', None, [], 1),
     "plain quotes for custom ones": ("bare_keys", '<|call>call:save{text:"a"}<call|>', None, save(text="a"), 0),
     "nothing where JSON would be": ("name_then_json", "<|calls|>" + KIMI.replace("{}", ""), None, [idle], 0),
+    "a brace that starts no JSON": ("key_in_tag", FUNCTION % "{oops>\n" + FUNCTION % "", None, save(), 1),
     "NaN": ("tagged_json", SAVE % '"arguments": {"a": NaN}', None, [], 1),
     "no arguments": ("tagged_json", '<tool_call>{"name": "idle"}</tool_call>', None, [idle], 0),
     "no name": ("tagged_json", '<tool_call>{"arguments": {}}</tool_call>', None, [], 1),

@@ -91,7 +91,8 @@ def test_a_slightly_damaged_call_parses_alike_whole_and_by_the_character(format)
         arguments = {key: rng.choice(values) for key in rng.sample([*RICH, "other"], rng.randint(0, 3))}
         output = written(format, [("save", arguments)] * rng.randint(1, 2))
         at = rng.randrange(len(output))
-        check_chunking(format, list(output[:at] + rng.choice(["", *pieces]) + output[at + rng.choice([0, 1]) :]))
+        output = output[:at] + rng.choice(["", *pieces]) + output[at + rng.choice([0, 1]) :]
+        check_chunking(format, list(output))
 
 
 @families

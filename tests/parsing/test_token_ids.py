@@ -38,6 +38,15 @@ def test_a_call_that_is_all_spelled_out_is_still_a_call(format):
     assert calls_of(message(format, ids, vocabulary=Bytes(format))) == calls
 
 
+@pytest.mark.parametrize("spelled", ["</tool_call>", "</value>", "<key>"])
+@pytest.mark.parametrize("end", ["<|im_end|>", "<eos>"])
+def test_a_spelled_marker_is_markup_if_a_real_one_carries_it_on(spelled, end):
+    format, calls = FORMATS["key_value_tags"], [("save", {"text": "x", "count": 1})] * 2
+    vocabulary = Bytes(format)
+    ids = vocabulary.encode(written(format, calls).replace(spelled, "@") + end, spelled)
+    assert calls_of(message(format, ids, vocabulary=vocabulary)) == calls
+
+
 def test_a_character_that_is_cut_is_replaced():
     format = FORMATS["tagged_json"]
     assert message(format, list("a漢".encode())[:-1], vocabulary=Bytes(format))["content"] == "a\ufffd"

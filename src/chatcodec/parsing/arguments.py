@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chatcodec.base.records import Tool
-from chatcodec.parsing.cursor import Broken, Cursor, Reading, Refused
-from chatcodec.parsing.matching import MORE, REACH, SPACE
+from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Reading, Refused
+from chatcodec.parsing.matching import REACH, SPACE
 from chatcodec.parsing.schema import schema_of
 from chatcodec.parsing.values import ValueReader, literal, quoted
 from chatcodec.parsing.writers import Draft
@@ -27,15 +27,12 @@ def first_key(arguments: str) -> str | None:
 
 def read_object(cursor: Cursor, values: ValueReader, draft: Draft, tool: Tool | None) -> Reading[None]:
     """The arguments whose brace is at the cursor. They are sent as they come, unless they may be a wrapper."""
-
-    def key_ends(text: str, at: int) -> int:
-        end = _KEY_SO_FAR(text, at).end()  # type: ignore[union-attr]
-        return MORE if end == len(text) else end
-
-    if draft.index is not None:
-        end = yield from cursor.settle(key_ends)
-        if (key := _KEY_SO_FAR(cursor.text, cursor.at, end)[1]) and expects(tool, key):  # type: ignore[index]
-            draft.go_live()
+    while draft.index is not None and (key := _KEY_SO_FAR(cursor.text, cursor.at)):
+        if key.end() < len(cursor.text) or cursor.final:
+            if key[1] and expects(tool, key[1]):
+                draft.go_live()
+            break
+        yield EAGER
     yield from values.container(draft)
 
 

@@ -1,36 +1,30 @@
-"""A turn's calls: telling their start from prose, reading them, and going on after a broken one.
+"""A turn's calls: reading them one after another, and going on after a broken one.
 
 A call that is broken or cut goes into the message raw. An opener that no call follows is left to be text.
 Calls whose very start has a slip are held until they are whole and confirmed, and are text if they are not.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from chatcodec.base.records import Tool
 from chatcodec.parsing.bodies import BodyReader
-from chatcodec.parsing.call_syntax import CallForm, CallSyntax, Opener
+from chatcodec.parsing.call_syntax import CallSyntax, Opener
 from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Cut, Reading, Refused
+from chatcodec.parsing.heads import HeadFinder
 from chatcodec.parsing.matching import (
     MORE,
     NO,
-    REACH,
     Literal,
-    exactly,
     first_of,
-    odd_ones,
     skip_space,
-    starts_with_brace,
 )
 from chatcodec.parsing.objects import NotACall
 from chatcodec.parsing.raw import is_mentioned
 from chatcodec.parsing.slips import Slip, SlipFinder
 from chatcodec.parsing.values import ValueReader
 from chatcodec.parsing.writers import NO_SECTION_CLOSER, CallWriter, Repairs
-
-_OBJECT_START = re.compile(rf"""\{{\s{{0,{REACH}}}(["']|\Z)""").match
 
 
 class CallReader(Struct):
@@ -40,16 +34,10 @@ class CallReader(Struct):
     _tools: Mapping[str, Tool]
     _nesting: int
     slips: SlipFinder
-    _pattern: CallForm = CallForm("")
-    _slots: dict[str, str] = {}
-    _matched: tuple[str, int, int] = ("", NO, NO)
-    """The text, the start and the end of the head that `_pattern` and `_slots` are from."""
-    _name: str = ""
-    """The name that the last head held, even if that head failed."""
+    heads: HeadFinder
     _sectioned: bool = False
     _closers: Sequence[Literal] = ()
     """Those of the section that is being read."""
-    _odd: Sequence[str] | None = None
     _values: ValueReader | None = None
     _opened: bool = False
     """The opener of the section that is being read was there."""
@@ -63,84 +51,12 @@ class CallReader(Struct):
     def for_dry_run(self) -> tuple[CallReader, CallWriter]:
         """A reader at the same cursor, whose events go nowhere."""
         writer = CallWriter([], self._tools, lambda name, _: name, False, Repairs(scans=0))
-        return CallReader(self._syntax, self._cursor, writer, self._tools, self._nesting, self.slips), writer
-
-    def opens(self, start: Opener, text: str, at: int, in_text: bool) -> int:
-        """Match the section opener, which may be empty, if calls are meant to follow it."""
-        end = start.section.match(text, at) if start.section.text else at
-        if end < 0:
-            return end
-        head = self._head(start.patterns, text, end)
-        offered = self._name in self._tools
-        if start.plain:
-            if head == MORE:
-                return end if self._cursor.final and offered and not text.endswith(self._name) else MORE
-            return end if head >= 0 and (offered or not self._name) else NO
-        if head == MORE and not self._cursor.final:
-            return MORE
-        if in_text and head != MORE and not start.section.text and is_mentioned(self._cursor.before(at)):
-            body = self._body_starts(self._pattern, text, skip_space(text, head)) if head >= 0 else NO
-            return end if body >= 0 or (body == MORE and self._cursor.final) else body
-        if head >= 0:
-            return end
-        lead = start.patterns[0].head.lead
-        if offered or (start.telling and lead.match(text, end) >= 0):
-            return end
-        if head == MORE:
-            return MORE if any(name.startswith(self._name) for name in self._tools) else NO
-        if not start.section.text:
-            return NO
-        closed = self._match(self._syntax.section_closers, text, end)
-        if closed != NO:
-            return min(closed, end)
-        return self._after_noise(text, end)
-
-    def has_head(self, at: int) -> bool:
-        """Whether the last head that matched starts here."""
-        return self._matched[0] is self._cursor.text and self._matched[1] == at
+        return CallReader(
+            self._syntax, self._cursor, writer, self._tools, self._nesting, self.slips, self.heads
+        ), writer
 
     def _match(self, literals: Sequence[Literal], text: str, at: int) -> int:
         return first_of(literals, text, at, self._cursor.final)
-
-    def _after_noise(self, text: str, at: int) -> int:
-        """Stray words after a section opener do not make it prose, if a marked call comes soon after them."""
-        if not self._syntax.leads:
-            return NO
-        if any(text.find(lead.text, at, at + REACH) >= 0 for lead in self._syntax.leads):
-            return at
-        return NO if self._cursor.final or len(text) >= at + REACH else MORE
-
-    def _head(self, patterns: list[CallForm], text: str, at: int) -> int:
-        """Match a call up to its body, and keep the pattern and the slots."""
-        self._name = ""
-        result = NO
-        for pattern in patterns:
-            slots: dict[str, str] = {}
-            if pattern.head.steps and self._odd is None:
-                self._odd = odd_ones(self._tools)
-            end = pattern.head.match(text, at, slots, self._odd or ())
-            self._name = self._name or slots.get("name", "")
-            if end >= 0 and (pattern.body == "object" or (pattern.body and pattern.head.ends_in_slot)):
-                body = self._body_starts(pattern, text, skip_space(text, end))
-                end = end if body >= 0 else body
-            if end >= 0:
-                self._pattern, self._slots, self._name = pattern, slots, slots.get("name", "")
-                self._matched = (text, at, end)
-                return end
-            if end == MORE and not self._cursor.final:
-                return MORE
-            result = min(result, end)
-        return result
-
-    def _body_starts(self, pattern: CallForm, text: str, at: int) -> int:
-        if pattern.body == "object" and at < len(text):
-            found = _OBJECT_START(text, at)
-            return NO if not found else at if found[1] else MORE
-        if pattern.body is None:
-            return at
-        if pairs := self._syntax.pairs:
-            return first_of((pattern.tail.lead, *pairs.leads), text, at, final=True)
-        return exactly("{", text, at)
 
     def read(self, start: Opener | Slip, inside: int, alone: bool) -> Reading[bool]:
         """Read the calls that start here. False, with the cursor back where it was, if they are text after all.
@@ -164,7 +80,7 @@ class CallReader(Struct):
         must_close = is_plain and bool(self._closers)
         together = must_close or writer.holding
         may_go_on = self._sectioned or syntax.plain_separator  # Otherwise the turn finds the next call itself.
-        may_be_empty = self._sectioned and not is_plain and not self.has_head(inside)
+        may_be_empty = self._sectioned and not is_plain and not self.heads.has_head(inside)
         since = origin
         try:
             while True:
@@ -225,10 +141,10 @@ class CallReader(Struct):
             if not self._sectioned and separated == NO:
                 return False
             beyond = skip_space(text, max(at, separated))
-            head = self._head(syntax.patterns, text, beyond)
+            head = self.heads.head(syntax.patterns, text, beyond)
             if MORE in (closed, separated, head) and not cursor.final:
                 yield EAGER
-            elif head >= 0 and (self._sectioned or not self._name or self._name in self._tools):
+            elif head >= 0 and (self._sectioned or not self.heads.name or self.heads.name in self._tools):
                 cursor.at = beyond
                 return True
             elif not self._sectioned:
@@ -294,13 +210,18 @@ class CallReader(Struct):
 
     def _call(self, is_plain: bool, must_be_offered: bool) -> Reading[None]:
         cursor, syntax, repairs = self._cursor, self._syntax, self._writer.repairs
-        while (head := self._mended_head(is_plain)) == MORE:
+        while (head := self.heads.mended_head(is_plain)) == MORE:
             yield cursor.wait()
         if isinstance(head, Slip):
             repairs.note(head.match.slip or "the call's opener was spelled with spaces")
-            end, pattern, slots, left_out = head.end, head.call or self._pattern, head.match.slots, head.match.left_out
+            end, pattern, slots, left_out = (
+                head.end,
+                head.call or self.heads.pattern,
+                head.match.slots,
+                head.match.left_out,
+            )
         else:
-            end, pattern, slots, left_out = head, self._pattern, self._slots, ""
+            end, pattern, slots, left_out = head, self.heads.pattern, self.heads.slots, ""
         if end == NO:
             leads = (pattern.head.lead.match(cursor.text, cursor.at) for pattern in syntax.patterns)
             cursor.at = max(cursor.at, *leads)
@@ -312,7 +233,7 @@ class CallReader(Struct):
         values = self._values = self._values or ValueReader(
             cursor, self._nesting, repairs, syntax.is_json, syntax.custom_quote
         )
-        odd = self._odd or ()
+        odd = self.heads.odd or ()
         body = BodyReader(
             syntax, cursor, self._writer, self._tools, values, self.slips, pattern, slots, self._closers, odd
         )
@@ -320,26 +241,6 @@ class CallReader(Struct):
         if self._opened and left_out and body.left_out:
             raise Refused("the call lacks both its opener and its closer")
         self._closed = not (self._sectioned or pattern.weak_tail or body.left_out)
-
-    def _mended_head(self, is_plain: bool) -> Slip | int:
-        """The head at the cursor or, if that is not there or leads nowhere, the one that is a slip away."""
-        cursor = self._cursor
-        end = (
-            self._matched[2] if self.has_head(cursor.at) else self._head(self._syntax.patterns, cursor.text, cursor.at)
-        )
-        if is_plain or (end == MORE and not cursor.final):
-            return end
-        has_json = end >= 0 and self._pattern.body == "args" and not self._syntax.pairs
-        body = starts_with_brace(cursor.text, end) if has_json else end
-        if body == MORE and not cursor.final:
-            return MORE
-        is_unknown = end >= 0 and bool(self._name) and self._name not in self._tools
-        if body >= 0 and not is_unknown:
-            return end
-        slip = self.slips.head(cursor.at)
-        # A name that is not offered is what the model meant, unless it ran into what follows for lack of a marker.
-        is_better = isinstance(slip, Slip) and (body < 0 or slip.match.left_out in self._syntax.markers)
-        return slip if is_better or slip == MORE else end
 
     def _recover(self, since: int, fault: Broken) -> Reading[None]:
         """Set the broken call aside, up to its closer or to the next thing that is surely not part of it."""

@@ -73,14 +73,16 @@ class Cursor(Struct):
         """The cursor, counted from the start of the output."""
         return self._base + self.at
 
-    def extend(self, more: str, read: int, control: int) -> None:
-        """Add text. Its first `read` characters have been dealt with; its last `control` ones are a control token."""
+    def extend(self, more: str, read: int, control: str | None = None) -> None:
+        """Add text. Its first `read` characters have been dealt with; it ends with the `control` token, if any."""
         text, at = self.text + more, self.at + read
-        if control:
-            self.real.add(self._base + len(text) - control)
-        if at:
+        if control is not None:
+            self.real.add(self._base + len(text) - len(control))
+        if self._past and len(self._past[-1]) < _LOOK_BACK:
+            self._past[-1] += text[:at]
+        elif at:
             self._past.append(text[:at])
-            self._base += at
+        self._base += at
         self.text, self.at = text[at:], 0
 
     def rewind(self, position: int) -> None:
@@ -116,6 +118,10 @@ class Cursor(Struct):
             return False
         positions = (self._base + hit.start() for hit in self.controls.finditer(self.text, start, end))
         return any(position not in self.real and position >= self.prefilled for position in positions)
+
+    def is_real(self, at: int) -> bool:
+        """Whether a control token starts at `text[at]`."""
+        return self._base + at in self.real
 
     def starts_spelled(self, at: int) -> bool:
         """`is_spelled`, for a token that starts at `text[at]`."""

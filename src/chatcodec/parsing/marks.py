@@ -75,10 +75,10 @@ class MarkFinder(Struct):
             return found
         for start in expected.starts:
             assert self.calls
-            end = self.calls.opens(start, cursor.text, cursor.at, expected.place != "between")
+            end = self.calls.heads.opens(start, cursor.text, cursor.at, expected.place != "between")
             if end >= 0:
                 # An opener that no call follows may be the first of two.
-                is_odd = self._slips and start.section.text and not self.calls.has_head(end)
+                is_odd = self._slips and start.section.text and not self.calls.heads.has_head(end)
                 slip = (
                     self._slips.start(cursor.at)
                     if self._slips and is_odd and cursor.position >= self.calls.tried_up_to
@@ -124,7 +124,7 @@ class MarkFinder(Struct):
     def _slipped(self, slips: SlipFinder, expected: Expected) -> Mark | int:
         cursor, between = self._cursor, expected.place == "between"
         text, at = cursor.text, cursor.at
-        if at == len(text):
+        if at == len(text) or slips.has_given_up(cursor.position):
             return NO
         if between and not self._syntax.may_be_markup(text[at], slips.tools):
             return NO

@@ -165,7 +165,17 @@ class PairReader:
             beyond = beyond if unknown or head == NO else head
         if beyond < 0:
             return beyond
-        return NO if self._cursor.controls and self._cursor.exact and self._cursor.is_spelled(start, beyond) else end
+        is_spelled = self._cursor.controls and self._cursor.exact and self._cursor.is_spelled(start, beyond)
+        return self._despite_spelling(text, end, beyond) if is_spelled else end
+
+    def _despite_spelling(self, text: str, end: int, beyond: int) -> int:
+        """A grammar lets a model spell a marker out. That is markup after all if a real marker carries it on."""
+        cursor, after = self._cursor, skip_space(text, beyond)
+        if any(map(cursor.is_real, range(end, beyond))):
+            return end
+        if cursor.is_real(after):
+            return NO if text.startswith((self._pattern.in_quotes or self._pattern).first_closer, after) else end
+        return MORE if after == len(text) and not cursor.final else NO
 
     def _at_end(self, text: str, at: int) -> bool:
         return self._cursor.final and skip_space(text, at) == len(text)

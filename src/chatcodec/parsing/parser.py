@@ -15,6 +15,7 @@ from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import EAGER, Cursor
 from chatcodec.parsing.events import ContentText, Event, ReasoningText, TurnEnded, message_of
 from chatcodec.parsing.fences import CodeTracker
+from chatcodec.parsing.heads import HeadFinder
 from chatcodec.parsing.marks import MarkFinder
 from chatcodec.parsing.slips import SlipFinder
 from chatcodec.parsing.syntax import syntax_of
@@ -54,7 +55,10 @@ class Parser:
         self._opening, self._tools, self._new_id = opening, tools, new_id
         self._nesting = nesting = limits.nesting if limits.nesting < _DEEPEST else _DEEPEST
         slips = SlipFinder(syntax, cursor, tools)
-        calls = CallReader(syntax.calls, cursor, writer, tools, nesting, slips) if syntax.calls else None
+        calls = None
+        if syntax.calls:
+            heads = HeadFinder(syntax.calls, cursor, tools, slips)
+            calls = CallReader(syntax.calls, cursor, writer, tools, nesting, slips, heads)
         content = TextWriter(ContentText, self._events, CodeTracker(syntax.watched), cursor.prefilled)
         reasoning = TextWriter(ReasoningText, self._events, CodeTracker())
         marks = MarkFinder(syntax, cursor, content.code, calls, slips if repair else None)
@@ -130,7 +134,7 @@ class Parser:
         if self._write and (passed := "".join(self._pending)):
             self._pending.clear()
             self._write(passed)
-            self._cursor.extend(passed, len(passed), 0)
+            self._cursor.extend(passed, len(passed))
 
     def _advance(self, chunk: str, final: bool = False, control: bool | None = None) -> list[Event]:
         """Run the readers over the chunks that have piled up, and this one.
@@ -144,7 +148,7 @@ class Parser:
         cursor, sent = self._cursor, len(self._events)
         if control is None and chunk:
             cursor.controls = None  # In text, a control token cannot be told from its spelling.
-        cursor.extend("".join(self._pending) + chunk, 0, len(chunk) if control else 0)
+        cursor.extend("".join(self._pending) + chunk, 0, chunk if control else None)
         self._pending.clear()
         cursor.final, self._started = final, True
         wait = next(self._reader, None)

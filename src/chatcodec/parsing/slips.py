@@ -5,6 +5,7 @@ the next, as from a value through its closer to the next key, and allows one edi
 comes after the slip must bear the reading out: an offered name, a declared key, or the end of the turn.
 """
 
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Literal
 
@@ -22,6 +23,8 @@ from chatcodec.parsing.schema import schema_of
 from chatcodec.parsing.syntax import Mark, Syntax
 
 _OBJECT = Phrase("{")
+_MOST_VAIN = 2000
+"""A search costs as much as reading some kilobytes, so a turn that is full of loose markers gets no more than these."""
 
 
 class Slip(Struct, frozen=True):
@@ -47,7 +50,14 @@ class SlipFinder(Struct):
     fenced: bool = False
     """The whole reply may be in a code fence, whose closing line then ends it."""
     _seen: Collection[str] = ()
+    _vain: set[int] = set()
+    """The positions that were searched in vain."""
+    _last: int = sys.maxsize
+    """No search starts after this."""
     _keys: frozenset[str] | None = None
+
+    def has_given_up(self, position: int) -> bool:
+        return position > self._last
 
     def is_declared(self, key: str) -> bool:
         """Whether any offered tool has this key."""
@@ -115,6 +125,9 @@ class SlipFinder(Struct):
     ) -> Slip | int:
         """The first reading that something confirms, or else the first of all."""
         cursor, calls, best = self._cursor, self._syntax.calls, None
+        position = cursor.position - cursor.at + at
+        if self.has_given_up(position):
+            return NO
         markers, named = (calls.markers, calls.named_markers) if calls else ([], [])
         matcher = PhraseMatcher(cursor.text, cursor.final, markers, named, self._choices)
         try:
@@ -125,6 +138,9 @@ class SlipFinder(Struct):
                     best = best or slip
         except Undecided:
             return MORE
+        if best is None:
+            self._vain.add(position)
+            self._last = min(self._last, position) if len(self._vain) >= _MOST_VAIN else self._last
         return best or NO
 
     def _choices(self, slot: str, slots: Mapping[str, str]) -> Iterable[str]:

@@ -29,6 +29,8 @@ class TurnReader(Struct):
     _marks: MarkFinder
     in_reasoning: bool
     stopped: bool = False
+    _never_closes: bool = False
+    """The rest of the output is known to hold no closer of reasoning."""
     _unclosed_up_to: int = 0
     """Code that is open before this position is known never to close."""
     _fence_at: tuple[int, int] = (NO, NO)
@@ -190,7 +192,8 @@ class TurnReader(Struct):
         if mark is CALLS or mark is STOP:
             # Reasoning may quote a call or a stop. It is one only if the reasoning never closes.
             since = cursor.position
-            if not (yield from self._text(None, syntax.reasoning_end)):
+            if self._never_closes or not (yield from self._text(None, syntax.reasoning_end)):
+                self._never_closes = True
                 cursor.rewind(since)
                 return CLOSE
             length = self._marks.end - cursor.at

@@ -16,7 +16,9 @@ from families import FORMATS
 from grammar_engines import Gbnf, constraint, parsed
 
 FORMAT = FORMATS["key_value_tags"]
-TEMPLATE = ChatTemplate("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}", format=FORMAT)
+SOURCE = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
+TEMPLATE = ChatTemplate(SOURCE, format=FORMAT)
+HI = [{"role": "user", "content": "Hi."}]
 DEFINITIONS = {
     "a/b c": {"type": "string"},
     "b": {"$anchor": "code", "type": "str"},
@@ -53,7 +55,7 @@ def parameters(schema):
 
 def is_passed_by_the_server(schema, value):
     shape = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
-    checks = Checks(TEMPLATE.apply(messages=[{"role": "user", "content": "Hi."}], response_format=shape))
+    checks = Checks(TEMPLATE.apply(messages=HI, response_format=shape))
     try:
         checks.turn(json.dumps(value), False, [])
     except ApiError as error:
@@ -87,3 +89,13 @@ def test_writing_references_out_is_charged_by_size_across_tools():
     assert repair(tools, [REPAIRS["references"]], limits, Notes())
     with pytest.raises(LimitError, match="schema_nodes"):
         repair(tools * 10, [REPAIRS["references"]], limits, Notes())
+
+
+def test_the_calls_of_one_turn_share_the_limit():
+    tools = [{"name": "f", "parameters": parameters({"items": {"type": "integer"}})}]
+    template = ChatTemplate(SOURCE, format=FORMAT, limits=Limits(schema_nodes=1000))
+    checks = Checks(template.apply(messages=HI, tools=tools, tool_choice="required"))
+    call = {"index": 0, "function": {"name": "f", "arguments": json.dumps({"a": [1] * 600})}}
+    checks.call(call)
+    with pytest.raises(ApiError, match="schema_nodes"):
+        checks.call(call)

@@ -36,3 +36,8 @@ def test_output_cannot_make_it_grow_past_its_weight():
         return root._tool.size
 
     assert write(50) == write(500) > size_of(root)
+
+
+def test_members_that_depend_on_others_are_typed():
+    found = schema(properties={"a": N}, dependentSchemas={"a": {"properties": {"b": S}}})
+    assert (found.member("b").types, found.keys, found.names("required")) == ({"string"}, {"a", "b"}, [])

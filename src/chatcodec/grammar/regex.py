@@ -5,7 +5,17 @@ after `^` becomes an intersection. Anchors and lookarounds elsewhere, and backre
 """
 
 from chatcodec.schema import ranges
-from chatcodec.schema.patterns import NARROW, WIDE, Anchor, CharSet, Group, Lookaround, Part, Repetition, read_pattern
+from chatcodec.schema.patterns import (
+    NARROW,
+    WIDE,
+    Alternation,
+    Anchor,
+    CharSet,
+    Lookaround,
+    Repetition,
+    Term,
+    read_pattern,
+)
 
 from .analysis import is_nullable
 from .automata import determinized, intersect
@@ -42,21 +52,21 @@ def _converted(text: str, wide: bool) -> Node | str:
     return determinized((node,)) if any(map(is_nullable, repeated)) else node
 
 
-def _node(part: Part, at_start: bool = False, at_end: bool = False, anchored: bool = False) -> Node:
+def _node(part: Term, at_start: bool = False, at_end: bool = False, anchored: bool = False) -> Node:
     """`at_start` and `at_end` say whether the part is at an edge of the pattern, `anchored` whether `^` came before."""
     match part:
         case CharSet(members):
             return chars(ranges.without(members, ()))
         case Repetition(inner, least, most):
             return repeat(_node(inner), least, most)
-        case Group(branches):
+        case Alternation(branches):
             return choice([_branch(branch, at_start, at_end, anchored) for branch in branches])
         case Anchor():
             raise UnsupportedPattern(r"it has `\b`, an anchor of lines, or an anchor in the middle")
     raise UnsupportedPattern("it has a backreference, a lookbehind, or a lookahead that does not follow '^'")
 
 
-def _branch(parts: tuple[Part, ...], at_start: bool, at_end: bool, anchored: bool) -> Node:
+def _branch(parts: tuple[Term, ...], at_start: bool, at_end: bool, anchored: bool) -> Node:
     first, end = 0, len(parts)
     while at_start and first < end and parts[first] == _START:
         first, anchored = first + 1, True
@@ -71,8 +81,8 @@ def _branch(parts: tuple[Part, ...], at_start: bool, at_end: bool, anchored: boo
     items = []
     for at, part in enumerate(parts[first:end], first):
         # A group at an edge pads each of its own branches.
-        leads = isinstance(part, Group) and at_start and at == first and not keep and not drop
-        trails = isinstance(part, Group) and open_end and at == end - 1
+        leads = isinstance(part, Alternation) and at_start and at == first and not keep and not drop
+        trails = isinstance(part, Alternation) and open_end and at == end - 1
         items.append(_node(part, leads, trails, anchored and leads))
         open_start, open_end = open_start and not leads, open_end and not trails
     body = seq(ANYTHING if open_start else EMPTY, *items, ANYTHING if open_end else EMPTY)

@@ -40,9 +40,10 @@ class Schema:
         self._has_patterns = any("patternProperties" in clause.said for clause in self._clauses)
 
     def names(self, keyword: str) -> list[str]:
-        """The keys under "properties" or "required"."""
-        said = {id(sub.keywords): sub for clause in self._clauses for sub in clause.said.get(keyword, ()) if sub.lists}
-        return [name for sub in said.values() for name in sub.keywords[keyword]]
+        """The keys under "properties" or "required". What only a condition or a negation requires is left out."""
+        said = {id(sub.keywords): sub for clause in self._clauses for sub in clause.said.get(keyword, ())}
+        subs = (sub for sub in said.values() if sub.lists or keyword == "properties")
+        return [name for sub in subs for name in sub.keywords[keyword]]
 
     def member(self, key: str | int) -> Schema:
         """The schema of an object's member, or of a list's item."""

@@ -8,7 +8,7 @@ makes a backtracking engine run for years, takes two passes.
 from collections.abc import Callable
 
 from . import ranges
-from .patterns import Anchor, Backreference, CharSet, Group, Lookaround, Part, Pattern, Repetition
+from .patterns import Alternation, Anchor, Backreference, CharSet, Lookaround, Regex, Repetition, Term
 
 _PLACES_PER_STEP = 4
 
@@ -16,7 +16,7 @@ type States = set[int]
 type Captures = frozenset[tuple[int, str]]
 
 
-def finds(pattern: Pattern, text: str, spend: Callable[[int], None]) -> bool:
+def finds(pattern: Regex, text: str, spend: Callable[[int], None]) -> bool:
     """Whether the pattern matches anywhere in the text."""
     assert pattern.root
     search = _Search(text, pattern.referenced, spend)
@@ -42,7 +42,7 @@ class _Search:
         self.spend(1 + self.size // _PLACES_PER_STEP)
         return set(range(self.size))
 
-    def ends(self, part: Part, starts: States) -> States:
+    def ends(self, part: Term, starts: States) -> States:
         self._owed += 1 + len(starts)
         if self._owed > 100:
             self.spend(self._owed // _PLACES_PER_STEP)
@@ -54,9 +54,9 @@ class _Search:
                     self.spend(1 + len(self._alphabet) // 8)
                     held = self._known[id(part)] = {each for each in self._alphabet if ranges.holds(members, each)}
                 return {state + 1 for state in starts if text[state % size : state % size + 1] in held}
-            case Group(_, number) if number in self.referenced:
+            case Alternation(_, number) if number in self.referenced:
                 return {self._captured(number, at, end) for at in starts for end in self._through(part, {at})}
-            case Group():
+            case Alternation():
                 return self._through(part, starts)
             case Repetition():
                 return self._repeated(part, starts)
@@ -73,7 +73,7 @@ class _Search:
         self.spend(len(starts) * (1 + len(self.referenced) // 20 + size // 20_000))
         return {state + len(captured) for state, captured in again if text.startswith(captured, state % size)}
 
-    def _through(self, group: Group, starts: States) -> States:
+    def _through(self, group: Alternation, starts: States) -> States:
         found: States = set()
         for branch in group.branches:
             states = starts

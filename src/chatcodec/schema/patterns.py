@@ -42,15 +42,15 @@ class CharSet(Struct, frozen=True):
     members: Ranges
 
 
-class Group(Struct, frozen=True):
+class Alternation(Struct, frozen=True):
     """Alternatives, each a sequence. `number` is what a backreference calls it, or 0."""
 
-    branches: tuple[tuple[Part, ...], ...]
+    branches: tuple[tuple[Term, ...], ...]
     number: int = 0
 
 
 class Repetition(Struct, frozen=True):
-    part: Part
+    part: Term
     least: int
     most: int | None
 
@@ -62,7 +62,7 @@ class Anchor(Struct, frozen=True):
 
 
 class Lookaround(Struct, frozen=True):
-    group: Group
+    group: Alternation
     is_behind: bool
     is_negative: bool
 
@@ -71,13 +71,13 @@ class Backreference(Struct, frozen=True):
     number: int
 
 
-type Part = CharSet | Group | Repetition | Anchor | Lookaround | Backreference
+type Term = CharSet | Alternation | Repetition | Anchor | Lookaround | Backreference
 
 
-class Pattern(Struct, frozen=True):
+class Regex(Struct, frozen=True):
     """`root` is None if the pattern could not be read, and `fault` says why. `cost` is the steps that reading took."""
 
-    root: Group | None
+    root: Alternation | None
     cost: int
     referenced: frozenset[int] = frozenset()
     """The groups that backreferences name."""
@@ -95,15 +95,15 @@ class _Malformed(_Unknown):
 
 
 @cached(4 * MB)
-def read_pattern(text: str, width: int) -> Pattern:
+def read_pattern(text: str, width: int) -> Regex:
     reader = _Reader(text, width)
     try:
-        root = Group(reader.branches(0))
+        root = Alternation(reader.branches(0))
         if reader.at < len(text):
             raise _Malformed("it has an unmatched ')'")
     except _Unknown as error:
-        return Pattern(None, reader.cost, fault=str(error), is_malformed=isinstance(error, _Malformed))
-    return Pattern(root, reader.cost, frozenset(reader.referenced))
+        return Regex(None, reader.cost, fault=str(error), is_malformed=isinstance(error, _Malformed))
+    return Regex(root, reader.cost, frozenset(reader.referenced))
 
 
 class _Reader:
@@ -132,10 +132,10 @@ class _Reader:
             self.at = found.end()
         return found
 
-    def branches(self, depth: int) -> tuple[tuple[Part, ...], ...]:
+    def branches(self, depth: int) -> tuple[tuple[Term, ...], ...]:
         if depth > _MOST_DEPTH:
             raise _Unknown(f"its groups nest more than {_MOST_DEPTH} deep")
-        branches: list[list[Part]] = [[]]
+        branches: list[list[Term]] = [[]]
         while self.text[self.at : self.at + 1] not in ")":
             self.spend(1)
             if self.take("|"):
@@ -149,7 +149,7 @@ class _Reader:
                 branches[-1].append(self.quantified(self.atom(depth)))
         return tuple(map(tuple, branches))
 
-    def atom(self, depth: int) -> Part:
+    def atom(self, depth: int) -> Term:
         if found := self.match(_BACKREFERENCE):
             self.referenced.add(number := int(found[1] or self.names.get(found[2] or found[3], 0)))
             if not 0 < number <= self.groups:
@@ -164,19 +164,19 @@ class _Reader:
             return CharSet(ranges.inverted(ranges.of(ends)))
         return CharSet(self.bracketed() if self.take("[") else self.folded(self.member(self.width)))
 
-    def group(self, opener: re.Match[str], depth: int) -> Part:
+    def group(self, opener: re.Match[str], depth: int) -> Term:
         outer, look, number = (self.width, self.flags), opener["look"] or "", 0
         if opener[0] == "(" or opener["name"]:
             number = self.names[opener["name"] or ""] = self.groups = self.groups + 1
         self.flags = self.flags.union(opener["on"] or "").difference(opener["off"] or "")
         self.width *= -1 if "!" in look else 1
-        group = Group(self.branches(depth + 1), number)
+        group = Alternation(self.branches(depth + 1), number)
         self.width, self.flags = outer
         if not self.take(")"):
             raise _Malformed("it has an unclosed '('")
         return Lookaround(group, "<" in look, "!" in look) if look else group
 
-    def quantified(self, part: Part) -> Part:
+    def quantified(self, part: Term) -> Term:
         if not (found := self.match(_QUANTIFIER)):
             return part
         least, most = counts(found)

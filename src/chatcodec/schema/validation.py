@@ -19,7 +19,7 @@ from chatcodec.base.records import Json
 from .document import Document, Subschema
 from .keywords import DEPENDENCIES, KEYWORDS, NUMBERS, REFERENCES, children, exact, kind_of
 from .matching import finds
-from .patterns import STANDARD, Pattern, read_pattern
+from .patterns import STANDARD, Regex, read_pattern
 from .values import canonical, check_depth, too_deep
 from .work import Budget
 
@@ -39,12 +39,12 @@ _WITH_SUBSCHEMAS = KEYWORDS.keys() - {"type", "enum", "const", "required", "patt
 _WITH_SUBSCHEMAS -= {"minContains", "maxContains", *REFERENCES}
 
 
-class Fault(Struct, gc=False):
+class Violation(Struct, gc=False):
     reason: str
     place: tuple[str | int, ...] = ()
 
 
-type Outcome = Fault | set[str | int]
+type Outcome = Violation | set[str | int]
 """Why the value is invalid, or else the keys or places in it that the subschema has looked at."""
 type Question = tuple[Subschema, Any, int, bool]
 """A subschema, a value, its depth, and whether every alternative must be tried, as `unevaluated...` needs."""
@@ -56,6 +56,7 @@ class Validator:
 
     Its methods raise RequestError for a malformed schema or a `$ref` to another document, and LimitError for a value
     past `Limits.nesting` or work past `Limits.schema_nodes`. `path` is where the schema stands in the request.
+    Each call has that much work to itself, unless it is given a `budget` to share with others.
     """
 
     def __init__(self, schema: Any, limits: Limits = DEFAULT_LIMITS, path: str = "schema") -> None:
@@ -64,24 +65,25 @@ class Validator:
     def __reduce__(self) -> tuple[Any, ...]:
         return Validator, (self._document.schema, self._document.limits, self._document.path)
 
-    def fault(self, value: Any) -> str | None:
+    def fault(self, value: Any, budget: Budget | None = None) -> str | None:
         """None if the decoded value is valid. Else why not, as "does not fit the schema at /city: must be ..."."""
-        found = first_fault(self._document.root(), value, Budget(self._document.limits))
+        found = first_fault(self._document.root(), value, budget or Budget(self._document.limits))
         place = "/".join(str(step)[:80] for step in found.place) if found else ""
         return f"does not fit the schema at /{place}: {found.reason}" if found else None
 
-    def fault_in_json(self, text: str) -> str | None:
+    def fault_in_json(self, text: str, budget: Budget | None = None) -> str | None:
         """The same for JSON text, whose depth is checked before it is decoded."""
         check_depth(text, self._document.limits, "the value")
         try:
             value = msgspec.json.decode(text)
         except (ValueError, msgspec.DecodeError) as error:
             return f"is not valid JSON ({error})"
-        return self.fault(value)
+        return self.fault(value, budget)
 
-    def check_schema(self) -> None:
+    def check_schema(self, budget: Budget | None = None) -> None:
         """Read all that a value could lead to now, so that a bad schema is refused before anything is generated."""
-        run, seen, waiting = _Run(Budget(self._document.limits), True), set(), [self._document.root()]
+        run = _Run(budget or Budget(self._document.limits), True)
+        seen, waiting = set(), [self._document.root()]
         while waiting:
             sub = waiting.pop()
             run.spend(1)
@@ -95,11 +97,13 @@ class Validator:
                         waiting.append(sub.inside(holder[key], f".{keyword}" + f".{key}"[:80] * (key != keyword)))
 
 
-def first_fault(sub: Subschema, value: Any, budget: Budget) -> Fault | None:
+def first_fault(sub: Subschema, value: Any, budget: Budget) -> Violation | None:
     """A pattern that cannot be read gets the benefit of the doubt: the value must fail whether or not it matches."""
     run, question = _Run(budget, True), (sub, value, 0, False)
     outcome = run.answer(question)
-    if not isinstance(outcome, Fault) or (run.has_guessed and isinstance(_Run(budget, False).answer(question), set)):
+    if not isinstance(outcome, Violation) or (
+        run.has_guessed and isinstance(_Run(budget, False).answer(question), set)
+    ):
         return None
     return outcome
 
@@ -125,7 +129,7 @@ class _Run:
         self.has_guessed = False
         self._outcomes: dict[tuple[int, int, bool], Outcome] = {}
         self._listed: dict[int, set[str]] = {}
-        self._patterns: dict[str, Pattern] = {}
+        self._patterns: dict[str, Regex] = {}
 
     def spend(self, work: int) -> None:
         self.budget.spend(work, "validation")
@@ -142,7 +146,7 @@ class _Run:
                 outcome = end.value
         return outcome  # type: ignore[no-any-return]
 
-    def pattern(self, sub: Subschema, text: str) -> Pattern:
+    def pattern(self, sub: Subschema, text: str) -> Regex:
         if text not in self._patterns:
             self._patterns[text] = read_pattern(text, STANDARD)
             self.spend(self._patterns[text].cost)
@@ -159,12 +163,12 @@ class _Run:
         keywords, kind = sub.keywords, kind_of(value)
         self.spend(1 + len(keywords) // 3)
         if kind is None:
-            return Fault("is not JSON")
+            return Violation("is not JSON")
         if kind in _UNEVALUATED and depth >= self.budget.limits.nesting:
             raise too_deep("the value", self.budget.limits)
         for keyword in keywords:
             if keyword in KEYWORDS and kind in KEYWORDS[keyword][0] and (reason := self._broken(sub, keyword, value)):
-                return Fault(reason)
+                return Violation(reason)
         seen: set[str | int] = set()
         rest = _UNEVALUATED.get(kind) in keywords
         if kind in _UNEVALUATED:
@@ -174,7 +178,7 @@ class _Run:
         for keyword in keywords:
             if keyword in _IN_PLACE and kind in KEYWORDS[keyword][0]:
                 for outcome in (yield from self._in_place(sub, keyword, (value, depth, thorough or rest))):
-                    if isinstance(outcome, Fault):
+                    if isinstance(outcome, Violation):
                         return outcome
                     self.spend(len(outcome) // 50)
                     seen |= outcome
@@ -209,22 +213,22 @@ class _Run:
 
     def _each(
         self, parts: Iterable[tuple[Any, Subschema]], value: Any, depth: int, seen: set[str | int]
-    ) -> Checking[Fault | None]:
+    ) -> Checking[Violation | None]:
         """Check members or items, each by its key or place."""
         for key, sub in parts:
-            if isinstance(outcome := (yield sub, value[key], depth, False), Fault):
-                return Fault(outcome.reason, (key, *outcome.place))
+            if isinstance(outcome := (yield sub, value[key], depth, False), Violation):
+                return Violation(outcome.reason, (key, *outcome.place))
             seen.add(key)
         return None
 
-    def _members(self, sub: Subschema, value: Json, depth: int, seen: set[str | int]) -> Checking[Fault | None]:
+    def _members(self, sub: Subschema, value: Json, depth: int, seen: set[str | int]) -> Checking[Violation | None]:
         keywords = sub.keywords
         listed, patterns = keywords.get("properties", ()), keywords.get("patternProperties", ())
         other = sub.under("additionalProperties") if "additionalProperties" in keywords else None
         self.spend(len(value) * (1 + len(patterns)) // 10)
         for key in value if "propertyNames" in keywords else ():
-            if isinstance(outcome := (yield sub.under("propertyNames"), key, depth, False), Fault):
-                return Fault(f"its key {outcome.reason}", (key,))
+            if isinstance(outcome := (yield sub.under("propertyNames"), key, depth, False), Violation):
+                return Violation(f"its key {outcome.reason}", (key,))
 
         def applying(key: str) -> list[Subschema]:
             subs = [sub.patterned(pattern) for pattern in patterns if self.matches(sub, pattern, key)]
@@ -233,7 +237,7 @@ class _Run:
         keys = value if patterns or other else [key for key in value if key in listed]
         return (yield from self._each(((key, each) for key in keys for each in applying(key)), value, depth, seen))
 
-    def _items(self, sub: Subschema, value: list[Any], depth: int, seen: set[str | int]) -> Checking[Fault | None]:
+    def _items(self, sub: Subschema, value: list[Any], depth: int, seen: set[str | int]) -> Checking[Violation | None]:
         keywords, first = sub.keywords, sub.prefix_size()
         other = sub.item(first)
         places = range(len(value) if other else min(first, len(value)))
@@ -244,7 +248,7 @@ class _Run:
         for at in range(len(value)):
             count += not (yield from self._each([(at, wanted)], value, depth, seen))
         if not keywords.get("minContains", 1) <= count <= keywords.get("maxContains", count):
-            return Fault(f"has {count} items that fit `contains`")
+            return Violation(f"has {count} items that fit `contains`")
         return None
 
     def _in_place(self, sub: Subschema, keyword: str, about: tuple[Any, int, bool]) -> Checking[list[Outcome]]:
@@ -258,18 +262,18 @@ class _Run:
         if keyword in ("not", "if"):
             test = yield sub.beside(demand, f".{keyword}"), *about
             if keyword == "not":
-                return [] if isinstance(test, Fault) else [Fault("must not fit the schema under `not`")]
-            word, outcomes = ("else", []) if isinstance(test, Fault) else ("then", [test])
+                return [] if isinstance(test, Violation) else [Violation("must not fit the schema under `not`")]
+            word, outcomes = ("else", []) if isinstance(test, Violation) else ("then", [test])
             return [*outcomes, (yield sub.beside(sub.keywords.get(word, True), f".{word}"), *about)]
         self.spend(len(demand) // 3)
         if keyword in DEPENDENCIES:
             options = [sub.beside(needs, f".{keyword}.{name[:80]}") for name, needs in demand.items() if name in value]
         else:
             options = sub.options(keyword)
-        faults: list[Fault] = []
+        faults: list[Violation] = []
         fitting: list[Outcome] = []
         for option in options:
-            if not isinstance(outcome := (yield option, *about), Fault):
+            if not isinstance(outcome := (yield option, *about), Violation):
                 fitting.append(outcome)
                 if keyword == "anyOf" and not thorough:
                     break
@@ -278,8 +282,10 @@ class _Run:
             else:
                 return [outcome]
         if keyword == "oneOf" and len(fitting) > 1:
-            return [Fault("fits more than one alternative of `oneOf`")]
+            return [Violation("fits more than one alternative of `oneOf`")]
         if keyword in ("anyOf", "oneOf") and not fitting:
             # The alternative that got furthest into the value is most likely the one that was meant.
-            return [max([Fault(f"fits no alternative of `{keyword}`"), *faults], key=lambda fault: len(fault.place))]
+            return [
+                max([Violation(f"fits no alternative of `{keyword}`"), *faults], key=lambda fault: len(fault.place))
+            ]
         return fitting

@@ -19,7 +19,7 @@ _MOST_PATTERNS = 4
 _MOST_COUNTED = 200
 _STRING = {"type": "string"}
 
-type Pattern = tuple[tuple[Subschema, str], Node, Node]
+type KeyPattern = tuple[tuple[Subschema, str], Node, Node]
 """One of `patternProperties`, the keys that surely match it, and those that may."""
 type Member = tuple[str, bool, Node]
 """A key, whether it is required, and the member as it is written."""
@@ -73,7 +73,7 @@ def arranged(listed: list[Member], extra: Node, separator: Node, least: int, mos
     return choice(plan(order, others, True) for order in ([needed] if by_key == needed else [needed, by_key]))
 
 
-def _patterns(values: Values, clause: Clause) -> list[Pattern]:
+def _patterns(values: Values, clause: Clause) -> list[KeyPattern]:
     found = []
     for owner, pattern in clause.patterns():
         values.walk.spend(2)
@@ -95,7 +95,7 @@ def _may_match(keys: Node, name: str) -> bool:
         return True
 
 
-def _extra(values: Values, clause: Clause, layout: Layout, patterns: list[Pattern], keys: Node | None) -> Node:
+def _extra(values: Values, clause: Clause, layout: Layout, patterns: list[KeyPattern], keys: Node | None) -> Node:
     """A member that is not listed. Its key matches some set of the patterns, and that set decides its value."""
     walk = values.walk
     owner = next((subs[0] for subs in clause.said.values()), walk.document.root())

@@ -72,6 +72,15 @@ def test_a_row_is_read_as_its_conversation(run, row, options, messages):
         ({"prompt": "Ask\n<|im_start|>assistant\n", "completion": "Good"}, "the prompt: is already in a chat"),
         ([say("user", "[INST] Ask [/INST]"), GOOD], "messages[0]: is already in a chat"),
         ([ASK, say("assistant", "Good.<|im_end|>\n")], "messages[1]: already ends with the template's stop"),
+        (
+            [ASK, say("assistant", "<|im_start|>assistant\nGood")],
+            "messages[1]: already starts with the template's header",
+        ),
+        (
+            [ASK, GOOD, say("tool", "<tool_response>\n7\n</tool_response>"), GOOD],
+            "messages[2]: is a tool's result that is",
+        ),
+        ({"messages": [*EARLIER, ASK], "response_a": "Good", "response_b": "Bad"}, "response_a: may be the answer"),
         ({"text": "<|im_start|>user\nAsk"}, "Text that is already in a template"),
         (
             {"messages": [ASK, GOOD | {"reasoning_content": "Why"}], "enable_thinking": "false"},
@@ -136,6 +145,12 @@ def test_a_null_on_which_the_schema_is_silent_stays_in_plain_json(run):
     assert [text.count("null") for text in texts(run(lines([free, as_text]))[0])] == [2, 1]
 
 
+def test_json_text_in_parquet_was_never_padded(run):
+    row = row_calling(tool("store", data={"type": "object", "default": None}), {"data": {"a": None}})
+    assert run(table([row | {"messages": json.dumps(row["messages"])}]))[0] == run(lines([row]))[0]
+    assert TEMPLATE.tokenizer.decode(run(lines([row]))[0][0]["input_ids"]).count("null") == 2
+
+
 @pytest.mark.parametrize("out", ["out.jsonl", "out.parquet"])
 def test_preference_pairs_share_their_prompt(run, out):
     history = [*EARLIER, ASK]
@@ -144,6 +159,8 @@ def test_preference_pairs_share_their_prompt(run, out):
         {"prompt": "Hi", "chosen": [*history, GOOD], "rejected": [*history, BAD], "messages": [*history, GOOD]},
         {"conversations": history, "chosen": {"from": "gpt", "value": "Good"}, "rejected": "Bad"},
         {"messages": [*history, GOOD], "rejected_response": "Bad"},
+        {"messages": [*history, GOOD], "chosen": "Good", "rejected": "Bad"},
+        {"input": {"messages": history}, "preferred_output": [GOOD], "non_preferred_output": [BAD]},
         {"instruction": "Ask", "history": [["Hi", "Hello"]], "chosen": "Good", "rejected": "Bad"},
     ]
     prompt = TEMPLATE.apply(history).tokenize_prompt()

@@ -34,6 +34,14 @@ def test_results_keep_their_order():
         assert list(map(len, run(range(400_000, 0, -10_000)))) == list(range(400_000, 0, -10_000))
 
 
+def test_an_error_of_ours_comes_back_as_it_is():
+    def refuse(_):
+        raise LoadError("a cause")
+
+    with pytest.raises(LoadError, match=r"^a cause$"), mapping(refuse, 2) as run:
+        list(run(range(9)))
+
+
 @pytest.mark.parametrize(
     ("end", "cause"), [(die, "was killed"), (die_while_sending, "was killed"), (lambda: 1 / 0, "failed")]
 )

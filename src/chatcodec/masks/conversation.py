@@ -86,6 +86,11 @@ class Conversation:
         self._change(variables=self.request.variables | {"enable_thinking": True})
         self.notes.add(_THINKING)
 
+    @property
+    def is_thinking_ours(self) -> bool:
+        """Whether it was `turn_thinking_on` that turned thinking on."""
+        return _THINKING in self.notes
+
     def whole(self) -> Rendered:
         self._whole = self._whole or self._render(self.request)
         return self._whole

@@ -147,7 +147,7 @@ class SampleMaker:
 
     def alternatives(self, prepared: list[Prepared]) -> list[Sample]:
         """Conversations that differ in their last turn, as samples of that turn that share their prompt's ids."""
-        thinks = any(chat.request.variables is not chat.given.request.variables for chat, _ in prepared)
+        thinks = any(chat.is_thinking_ours for chat, _ in prepared)
         samples = []
         for chat, turns in prepared:
             if thinks:
@@ -176,7 +176,9 @@ class SampleMaker:
         if self._end_id is None or self._add_eos or not self.policy.stop:
             return None
         chat, turns = self._prepare({"messages": [say("user", "Zq1"), say("assistant", "Zq2")]}, self._now)
-        if not (sample := self._whole(chat, turns)).trained or self.has_end_token(sample):
+        if not (is_finished(chat.request) and (sample := self._whole(chat, turns)).trained) or self.has_end_token(
+            sample
+        ):
             return None
         stop = self.tokenizer.decode(sample.ids[: sample.trained[-1].end]).rpartition("Zq2")[2].strip()
         return (

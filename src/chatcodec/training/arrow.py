@@ -8,6 +8,7 @@ from chatcodec.base.errors import LoadError, RequestError
 from chatcodec.base.records import Json
 from chatcodec.masks import IGNORED
 from chatcodec.request.typed import decode_json
+from chatcodec.training.padding import PaddedArguments
 
 
 def import_arrow() -> Any:
@@ -21,7 +22,7 @@ def import_arrow() -> Any:
 
 
 def arrow_rows(batch: Any) -> list[Json | RequestError]:
-    """The rows of a table or record batch as JSON data, with their padding, or why one cannot be read."""
+    """The rows of a table or record batch as the JSON that they were made from, or why one cannot be read."""
     try:
         columns = [map(_restorer(column.type), column.to_pylist()) for column in batch.columns]
         return [dict(zip(batch.schema.names, values, strict=True)) for values in zip(*columns, strict=True)]
@@ -35,8 +36,8 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _restorer(kind: Any) -> Callable[[Any], Any]:
-    """What undoes Arrow's storage of a value of this type: maps as pairs, JSON as text, and text as bytes."""
+def _restorer(kind: Any, keeps_nulls: bool = False) -> Callable[[Any], Any]:
+    """What undoes Arrow's storage of a value of this type: padded structs, maps as pairs, JSON and text as bytes."""
     from pyarrow import types
 
     if getattr(kind, "extension_name", "") == "arrow.json":
@@ -44,13 +45,18 @@ def _restorer(kind: Any) -> Callable[[Any], Any]:
     if types.is_binary(kind) or types.is_large_binary(kind):
         return _text_of
     if types.is_struct(kind):
-        members = {field.name: restore for field in kind if (restore := _restorer(field.type)) is not _same}
-        if members:
-            return lambda value: value and value | {key: restore(value[key]) for key, restore in members.items()}
-    elif types.is_map(kind):
-        member = _restorer(kind.item_type)
+        members = {field.name: _restorer(field.type, keeps_nulls) for field in kind}
+        if keeps_nulls:
+            return lambda value: value and {key: members[key](each) for key, each in value.items()}
+        objects = {field.name: types.is_struct(field.type) for field in kind}
+        if objects.get("arguments") and objects.get("name") is False:  # A call, and not a schema's `properties`.
+            whole = _restorer(kind["arguments"].type, True)
+            members["arguments"] = lambda value: PaddedArguments(whole(value))
+        return lambda value: value and {key: members[key](each) for key, each in value.items() if each is not None}
+    if types.is_map(kind):
+        member = _restorer(kind.item_type, keeps_nulls)
         return lambda pairs: None if pairs is None else {key: member(each) for key, each in pairs}
-    elif hasattr(kind, "value_field") and (item := _restorer(kind.value_type)) is not _same:  # Any kind of list.
+    if hasattr(kind, "value_field") and (item := _restorer(kind.value_type, keeps_nulls)) is not _same:  # Any list.
         return lambda values: values and list(map(item, values))
     return _same
 

@@ -87,7 +87,7 @@ def examine(encoder: BatchEncoder, chunk: Chunk, shown: int, place: Callable[[in
             for kind, example in found.items():
                 kinds.add(Finding(kind, 1, place(number), example))
 
-    batch = encoder.encode(chunk.rows(), chunk.is_arrow, inspect)
+    batch = encoder.encode(chunk.rows(), inspect)
     for number, cause in batch.faults:
         findings.refusals.add(Finding(_reason(cause), 1, place(number), str(cause)))
     samples = [(output.row, sample) for output in batch.outputs for sample in output.samples]

@@ -18,7 +18,6 @@ from chatcodec.training.arrow import arrow_rows, with_labels
 from chatcodec.training.columns import Columns
 from chatcodec.training.markup import MarkupCheck
 from chatcodec.training.outputs import OUTPUT_COLUMNS, Output, as_table
-from chatcodec.training.padding import unpad
 from chatcodec.training.rows import Preference, Row, RowReader
 
 _GROUP_ROWS = 32
@@ -114,7 +113,7 @@ class BatchEncoder:
             rows = arrow_rows(source := batch.select(self._needed(batch.schema.names)))
         else:
             raise RequestError(f"a batch must be an Arrow table or a dict of columns, not a {type(batch).__name__}")
-        encoded = self.encode(enumerate(rows), is_padded=source is not None)
+        encoded = self.encode(enumerate(rows))
         if encoded.faults and not self.skip_bad:
             raise RequestError("row {} of the batch: {}".format(*encoded.faults[0]))
         if warning := self.maker.stop_warning:
@@ -133,16 +132,15 @@ class BatchEncoder:
     def encode(
         self,
         rows: Iterable[tuple[int, Any]],
-        is_padded: bool = False,
         inspect: Callable[[int, Row], None] | None = None,
     ) -> Batch:
         """Encode numbered rows, which this may change. Unless bad ones are to be skipped, the first ends the batch.
 
-        `is_padded` says that they come from Arrow. `inspect` sees each row that is taken.
+        `inspect` sees each row that is taken.
         """
         batch = Batch()
         for group in batched(rows, _GROUP_ROWS, strict=False):
-            rendered = [(number, _attempt(self._render, given, is_padded)) for number, given in group]
+            rendered = [(number, _attempt(self._render, given)) for number, given in group]
             for number, row in rendered:
                 batch.tally.rows += 1
                 fault = row if isinstance(row, ChatError) else _attempt(self._add, batch, number, row, inspect)
@@ -153,16 +151,14 @@ class BatchEncoder:
                         return batch
         return batch
 
-    def _render(self, given: Any, is_padded: bool) -> _Rendered:
+    def _render(self, given: Any) -> _Rendered:
         kept: Json = {}
         if self.keep and type(given) is dict:  # A copy, as reading changes the row.
             kept = {name: given[name] for name in self.keep if name in given}
             kept = msgspec.to_builtins(kept, builtin_types=(bytes,), enc_hook=str)
         row = self._reader.read(given)
-        for fields in row.conversations:
-            unpad(fields, is_padded, row.notes)
-            if not self._allow_markup:
-                self._markup.check(fields["messages"], row.is_completion)
+        for fields in () if self._allow_markup else row.conversations:
+            self._markup.check(fields["messages"], row.is_completion)
         if self._per_turn and not self.preference and (samples := self.maker.of_plain_row(row.conversations[0])):
             return row, kept, [], samples
         return row, kept, self.maker.prepare_row(row.conversations), []
@@ -203,8 +199,7 @@ class BatchEncoder:
 
     @cached_property
     def _markup(self) -> MarkupCheck:
-        before, _, after = self.template.apply([{"role": "user", "content": "Zq1"}]).prompt.partition("Zq1")
-        return MarkupCheck(before, after, self.template.format, self.template.end_tokens)
+        return MarkupCheck(pipeline_of(self.template))
 
 
 def _attempt[*Arguments, Result](step: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | ChatError:

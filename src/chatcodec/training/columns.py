@@ -17,8 +17,8 @@ NAMES = {
     "reasoning": ("reasoning", "reasoning_content", "thinking", "thought", "thoughts", "chain_of_thought", "cot"),
     "system": ("system", "system_prompt", "system_message", "system_instruction", "sys_prompt"),
     "history": ("history",),
-    "chosen": ("chosen", "chosen_response", "chosen_messages"),
-    "rejected": ("rejected", "rejected_response", "rejected_messages"),
+    "chosen": ("chosen", "chosen_response", "chosen_messages", "preferred_output"),
+    "rejected": ("rejected", "rejected_response", "rejected_messages", "non_preferred_output"),
     "label": ("label", "kto_tag"),
     "tools": ("tools",),
     "functions": ("functions",),
@@ -29,15 +29,16 @@ NAMES = {
 }
 """Each purpose, and the names of the columns that serve it."""
 
-WEIGHT, MEDIA = "a weight", "media"
+WEIGHT, MEDIA, ANSWER = "a weight", "media", "an answer"
 _PURPOSES = {name: purpose for purpose, names in NAMES.items() for name in names}
 _UNHONOURED = {
     WEIGHT: re.compile(
         r"((sample|example|loss)_)?weights?|(\w+_)?loss_(masks?|scales?)|train(able|_detail|_on\w*)|masked"
     ),
     MEDIA: re.compile(r"(image|video|audio)s?"),
+    ANSWER: re.compile(r"(\w+_)?(chosen|rejected|preferred|responses?|answers?|outputs?|completions?)(_\w+|\d+)?"),
 }
-"""Columns that bear on the sample, and that only a trainer can honour. They are refused unless they are kept."""
+"""Columns that can bear on the sample, but are not read. Unless they are kept, they can get a row refused."""
 
 
 class Columns:

@@ -88,7 +88,9 @@ def _place(chunk: Chunk, has_shards: bool, number: int) -> str:
 
 
 def _encode(encoder: BatchEncoder, to_parquet: bool, has_shards: bool, chunk: Chunk) -> _Result:
-    batch = encoder.encode(chunk.rows(), chunk.is_arrow)
+    for name in {*encoder.keep}.difference(chunk.data.schema.names) if chunk.is_arrow else ():
+        raise RequestError(f"no row has a column `{name}` in {chunk.file}", "--keep")
+    batch = encoder.encode(chunk.rows())
     outputs, origin = batch.outputs, {"file": chunk.file} if has_shards else {}
     if to_parquet:
         output = as_table(

@@ -8,7 +8,11 @@ import re
 
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
-from chatcodec.formats.records import Format, markers_in
+from chatcodec.formats.records import markers_in
+from chatcodec.learning import Pipeline
+from chatcodec.learning.samples import RESULTS, TEXT, TOOLS, chat
+from chatcodec.request.generic import RESULT_TAGS
+from chatcodec.request.messages import say
 
 _ANY_MODELS = r"<[|｜][^<>\s]+[|｜]>|\[/?INST\]|<(?:start|end)_of_turn>"
 """Data is often marked up for another model than the one to be trained."""
@@ -16,9 +20,15 @@ _REMEDY = "Give the bare text, or if the markup is meant, pass --allow-markup"
 
 
 class MarkupCheck:
-    """`before` and `after` are what the template writes around a lone user message."""
-
-    def __init__(self, before: str, after: str, format: Format, end_tokens: tuple[str, ...]) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
+        profile, with_tools = pipeline.profile(False), pipeline.profile(True)
+        format, end_tokens = profile.format, profile.end_tokens
+        before, _, after = profile.prober.text([say("user", TEXT)], generate=True).partition(TEXT)
+        lead, _, rest = with_tools.prober.text(chat("uct"), tools=TOOLS).partition(RESULTS[0])
+        opener = [each for each in markers_in(lead)[-1:] if each not in before + after]  # Not that of any turn.
+        self._result_openers = (RESULT_TAGS[0].strip(), *opener)
+        self._result_closers = (RESULT_TAGS[1].strip(), *markers_in(rest)[:1])
+        self._header = (format.header.strip(),) if markers_in(format.header) else ()
         own = sorted({*markers_in(before), *markers_in(after)}, key=len, reverse=True)
         self._marker = re.compile("|".join([*map(re.escape, own), _ANY_MODELS]))
         self._stops = tuple(stop for stop in (*format.stops, *end_tokens) if markers_in(stop))
@@ -30,13 +40,19 @@ class MarkupCheck:
         for at, message in enumerate(messages):
             if type(text := message.get("content")) is not str:
                 continue
-            if message["role"] == "assistant":
-                if (text := text.rstrip()).endswith(self._stops) and self._is_stopped(text):
-                    reason = f"already ends with the template's stop, which would be trained on as text. {_REMEDY}"
-                    raise RequestError(reason, "the completion" if is_completion else f"messages[{at}]")
-            elif at < 2 and message["role"] != "tool" and self._is_rendered(text.strip(), is_completion):
-                reason = f"is already in a chat template, and would be wrapped again. {_REMEDY}"
-                raise RequestError(reason, "the prompt" if is_completion else f"messages[{at}]")
+            text, role, fault = text.strip(), message["role"], ""
+            if role == "assistant":
+                if text.endswith(self._stops) and self._is_stopped(text):
+                    fault = "already ends with the template's stop, which would be trained on as text"
+                elif text.startswith(self._header):
+                    fault = "already starts with the template's header, which would be trained on as text"
+            elif text.startswith(self._result_openers) and text.endswith(self._result_closers):
+                fault = "is a tool's result that is already in a template's tags"
+            elif at < 2 and role != "tool" and self._is_rendered(text, is_completion):
+                fault = "is already in a chat template, and would be wrapped again"
+            if fault:
+                column = "the completion" if role == "assistant" else "the prompt"
+                raise RequestError(f"{fault}. {_REMEDY}", column if is_completion else f"messages[{at}]")
 
     def _is_rendered(self, text: str, is_completion: bool) -> bool:
         first = self._marker.match(text)

@@ -14,24 +14,36 @@ _DROPPED = "null arguments that the tool's schema does not allow were removed"
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 
 
-def unpad(fields: Json, is_padded: bool, notes: list[str]) -> None:
-    """Change the fields of a request. Unless it `is_padded` for sure, a null on which the schema is silent stays."""
-    callers, messages = [], fields["messages"]
-    for at, message in enumerate(messages):
-        if len(message) > 2 or type(message.get("content")) is not str:
-            is_padded = is_padded or (message["role"] == "user" and message.get("tool_calls", ()) is None)
-            callers.append(at)
-    if len(fields) > 1:
-        kept = () if is_padded else ("default", "const")
-        for name in fields if is_padded else fields.keys() & {"tools", "functions"}:
-            if name != "messages":
-                fields[name] = _without_nulls(fields[name], kept)
-    for at in callers:
-        message = messages[at]
-        calls = {key: message[key] for key in ("tool_calls", "function_call") if message.get(key)}
-        if is_padded:
-            message = _without_nulls(message | dict.fromkeys(calls), ())
-        messages[at] = message | {key: _calls(value, fields, is_padded, notes) for key, value in calls.items()}
+class PaddedArguments(dict[str, Any]):
+    """A call's arguments that are known to have come through Arrow, with their nulls."""
+
+
+def unpad(row: Json) -> Json:
+    """A row of JSON without its padding, but for that of arguments. A schema's `default` stays unless it is padded."""
+    for value in row.values():
+        for message in value if type(value) is list else ():
+            if type(message) is dict and message.get("tool_calls", ()) is None and message.get("role") == "user":
+                return {name: _without_nulls(each, ()) for name, each in row.items()}
+    if "tools" not in row and "functions" not in row:
+        return row
+    return row | {name: _without_nulls(row.get(name), ("default", "const")) for name in ("tools", "functions")}
+
+
+def restore_arguments(fields: Json, notes: list[str]) -> None:
+    """Remove the nulls that are no arguments from a request's calls. Arguments that are JSON text were never padded."""
+    for message in fields["messages"]:
+        if "tool_calls" not in message and "function_call" not in message:
+            continue
+        calls = message.get("tool_calls")
+        for call in (*(calls if type(calls) is list else ()), message.get("function_call")):
+            function = call.get("function") or call if type(call) is dict else None
+            if type(function) is not dict or not isinstance(arguments := function.get("arguments"), dict):
+                continue
+            if (is_padded := type(arguments) is PaddedArguments) or _may_be_padded(arguments):
+                name = str(function.get("name"))
+                parameters = parameters_by_name(fields).get(name)
+                tool = Tool(name, parameters) if type(parameters) is dict else None
+                function["arguments"] = _restored(arguments, schema_of(tool), is_padded, notes, tool is not None)
 
 
 def parameters_by_name(fields: Json) -> Json:
@@ -45,30 +57,17 @@ def parameters_by_name(fields: Json) -> Json:
 
 
 def _without_nulls(value: Any, kept: tuple[str, ...]) -> Any:
-    if type(value) is dict:
-        return {key: _without_nulls(each, kept) for key, each in value.items() if each is not None or key in kept}
-    return [_without_nulls(each, kept) for each in value] if type(value) is list else value
-
-
-def _calls(value: Any, fields: Json, is_padded: bool, notes: list[str]) -> Any:
-    """A list of calls, a call or its function. Arguments that are JSON text were never padded."""
-    if type(value) is list:
-        return [_calls(call, fields, is_padded, notes) for call in value]
     if type(value) is not dict:
-        return value
-    call = {key: each for key, each in value.items() if each is not None}
-    if "function" in call:
-        call["function"] = _calls(call["function"], fields, is_padded, notes)
-    elif type(arguments := call.get("arguments")) is dict and _may_be_padded(arguments):
-        parameters = parameters_by_name(fields).get(str(call.get("name")))
-        tool = Tool(str(call.get("name")), parameters) if type(parameters) is dict else None
-        call["arguments"] = _restored(arguments, schema_of(tool), is_padded, notes, is_top=tool is not None)
-    return call
+        return [_without_nulls(each, kept) for each in value] if type(value) is list else value
+    bare = {key: _without_nulls(each, kept) for key, each in value.items() if each is not None or key in kept}
+    if type(value.get("name")) is str and type(value.get("arguments")) is dict:
+        bare["arguments"] = PaddedArguments(value["arguments"])
+    return bare
 
 
 def _may_be_padded(value: Any) -> bool:
-    if type(value) in (dict, list):
-        return any(map(_may_be_padded, value.values() if type(value) is dict else value))
+    if isinstance(value, dict | list):
+        return any(map(_may_be_padded, value.values() if isinstance(value, dict) else value))
     return value is None or type(value) is float
 
 
@@ -77,7 +76,7 @@ def _restored(value: Any, schema: Schema, is_padded: bool, notes: list[str], is_
         return int(value)
     if type(value) is list:
         return [_restored(item, schema.member(at), is_padded, notes) for at, item in enumerate(value)]
-    if type(value) is not dict:
+    if not isinstance(value, dict):
         return value
     restored = {}
     for key, each in value.items():

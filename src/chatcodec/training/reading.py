@@ -105,7 +105,8 @@ def _read(file: io.BufferedReader, path: Path, is_read: Callable[[str], bool]) -
     if {".csv", ".tsv", ".txt"} & set(map(str.lower, path.suffixes[-2:])) and not start.startswith((b"{", b"[")):
         yield from _grouped(_csv_rows(text, path))
     elif _is_document(start):
-        yield from _grouped(_document_rows(text, path))
+        lines = ((line, len(line)) for line in _document_lines(text, path))
+        yield from ((first, b"\n".join(group), 0) for first, group, _ in _grouped(lines))
     else:
         yield from _line_parts(stream)
 
@@ -152,11 +153,11 @@ def _is_document(start: bytes) -> bool:
             case [{"role": _} | {"from": _}, *_]:
                 return False
         return True
-    return line == b"{"
+    return line == b"{" or b"}\r{" in line  # Old Macs end lines with CR alone.
 
 
-def _document_rows(text: io.TextIOWrapper, path: Path) -> Iterator[tuple[Any, int]]:
-    """The members of top-level arrays, and any other top-level values, decoded one by one from a sliding window."""
+def _document_lines(text: io.TextIOWrapper, path: Path) -> Iterator[bytes]:
+    """Each member of a top-level array, and any other top-level value, as one line. A window slides over the text."""
     decode, window, at, number = json.JSONDecoder().raw_decode, "", 0, 1
     in_array = needs_comma = False
     while True:
@@ -173,7 +174,7 @@ def _document_rows(text: io.TextIOWrapper, path: Path) -> Iterator[tuple[Any, in
             at, needs_comma = at + 1, False
         else:
             try:
-                row, end = decode(window, at)
+                end = decode(window, at)[1]
             except (ValueError, RecursionError) as error:  # Most often the window ends inside the row.
                 held = len(window) - at
                 if held > _ROW_BYTES or not (more := text.read(max(held, CHUNK_BYTES))):
@@ -181,7 +182,7 @@ def _document_rows(text: io.TextIOWrapper, path: Path) -> Iterator[tuple[Any, in
                     raise LoadError(f"{path}, row {number}: it is not valid JSON ({cause})") from None
                 window, at = window[at:] + more, 0
             else:
-                yield row, end - at
+                yield window[at:end].replace("\n", "").encode()
                 at, number, needs_comma = end, number + 1, in_array
     if in_array:
         raise LoadError(f"{path} is cut short: its array is not closed after row {number - 1}")

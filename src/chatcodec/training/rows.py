@@ -14,8 +14,9 @@ from typing import Any, Literal, NamedTuple
 from chatcodec.base.errors import ChatError, RequestError
 from chatcodec.base.records import Json
 from chatcodec.request.exact import REASONING_KEYS
-from chatcodec.training.columns import MEDIA, WEIGHT, Columns
+from chatcodec.training.columns import ANSWER, MEDIA, WEIGHT, Columns
 from chatcodec.training.messages import decoded, read_messages
+from chatcodec.training.padding import restore_arguments, unpad
 
 type Preference = Literal["paired", "unpaired"] | None
 
@@ -51,10 +52,11 @@ class RowReader:
         self._speakers, self._roles = speakers, roles
 
     def read(self, row: Any) -> Row:
-        cells = _Cells(_as_object(row), self._columns)
-        fields, notes = {}, list[str]()
+        cells = _Cells(unpad(_as_object(row)), self._columns)
+        fields, notes = dict[str, Any](), list[str]()
         if len(cells) == 1 and "messages" in cells and not self._preference:
-            return Row([{"messages": self._turns(cells, "messages", None)}], None, notes, False)
+            restore_arguments(fields := {"messages": self._turns(cells, "messages", None)}, notes)
+            return Row([fields], None, notes, False)
         cells.refuse_unhonoured()
         for name in _REQUEST_FIELDS:
             if name in cells:
@@ -71,6 +73,10 @@ class RowReader:
                 if not answer or any(message["role"] != "assistant" for message in answer):
                     raise RequestError("each answer of a preference row must be one assistant turn, after its prompt")
         conversations = [fields | {"messages": history + answer} for answer in answers]
+        for conversation in conversations:
+            restore_arguments(conversation, notes)
+            if conversation["messages"][-1]["role"] != "assistant":
+                cells.refuse_unread_answers()
         return Row(conversations, label, notes, "messages" not in cells)
 
     def _label(self, cells: _Cells) -> bool | None:
@@ -112,6 +118,8 @@ class RowReader:
             history, (chosen,) = self._single(cells)
         elif (chosen := self._turns(cells, "chosen", "assistant")) and chosen[0]["role"] == "assistant":
             history = self._prompt(cells)
+            if history[-1]["role"] == "assistant" and history[-1].get("content") == chosen[-1].get("content"):
+                history.pop()  # `messages` is the chosen conversation.
         else:
             history = []
         both = [
@@ -196,6 +204,12 @@ class _Cells(dict[str, list[tuple[str, Any]]]):
         hint = " Text that is already in a template, or has no turns, cannot be masked." if "text" in self._row else ""
         return RequestError(f"the row has no {wanted}, only: {has:.300}.{hint} --column reads other names")
 
+    def refuse_unread_answers(self) -> None:
+        """The row would be trained on its history alone."""
+        for name, _ in self.get(ANSWER, ()):
+            reason = f"may be the answer that the messages lack; read it with --column, or --ignore {name}"
+            raise RequestError(reason, name)
+
     def refuse_unhonoured(self) -> None:
         for purpose in (WEIGHT, MEDIA):
             for name, value in self.get(purpose, ()):
@@ -206,8 +220,9 @@ class _Cells(dict[str, list[tuple[str, Any]]]):
 
 
 def _as_object(row: Any) -> Json:
-    if type(row) is dict:
-        return row
+    if type(row) is dict:  # OpenAI's preference rows have their request under `input`.
+        request: Any = row.get("input")
+        return {**row, "input": None, **request} if type(request) is dict and "messages" in request else row
     if type(row) is not list:
         raise row if isinstance(row, ChatError) else RequestError("a row must be a JSON object")
     if row and type(row[0]) is dict and not row[0].keys().isdisjoint(("messages", "conversations", "prompt")):

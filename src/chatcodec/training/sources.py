@@ -7,6 +7,7 @@ by the data set's card if it lists them, and else by their names, as in `data/tr
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,7 +21,7 @@ _NOT_DATA = re.compile(
 )  # Hidden files, Spark's markers, Excel's locks, and what `datasets` keeps beside its shards.
 _HUB_NAME = re.compile(r"(?:hf://datasets/)?(\w[\w.-]*/\w[\w.-]*)(?:@(.+))?", re.ASCII)
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?)(?![a-z])")
-_SHARD = re.compile(r"([^/]+)-\d{5}-of-\d{5}[^/]*$")
+_SHARD = re.compile(r"([^/]+)-\d{5}-of-(\d{5})[^/]*$")
 
 
 def find_files(source: str, split: str | None = None, subset: str | None = None) -> list[Path]:
@@ -31,7 +32,7 @@ def find_files(source: str, split: str | None = None, subset: str | None = None)
     if os.path.exists(path):
         names = [str(path)]
     elif (hub := _HUB_NAME.fullmatch(source)) and (source.startswith("hf:") or not _DATA.search(source)):
-        return _on_hub(hub[1], hub[2], split, subset)
+        return _on_hub(hub[1], hub[2], split or "train", subset)
     elif not (names := [name for name in glob.glob(str(path), recursive=True) if os.path.isfile(name)]):
         raise LoadError(f"cannot read {source}: no such file or folder")
     if subset or split:
@@ -46,7 +47,7 @@ def _in_folder(folder: Path, source: str, split: str | None, subset: str | None)
     return [folder / name for name in _choose(names, folder.joinpath, source, split, subset)]
 
 
-def _on_hub(name: str, revision: str | None, split: str | None, subset: str | None) -> list[Path]:
+def _on_hub(name: str, revision: str | None, split: str, subset: str | None) -> list[Path]:
     from huggingface_hub import HfApi, errors, hf_hub_download, snapshot_download
 
     place: dict[str, Any] = {"repo_type": "dataset", "revision": revision}
@@ -91,6 +92,12 @@ def _choose(
     chosen = splits.get(split or ("train" if len(splits) > 1 else next(iter(splits))))
     if not chosen:
         raise LoadError(f"{source} has no split {split or 'train'!r}; give --split one of {', '.join(splits)}")
+    shards = Counter((name[: found.end(1)], int(found[2])) for name in chosen if (found := _SHARD.search(name)))
+    for (series, expected), count in shards.items():
+        if count < expected:  # As after a download that was cut short.
+            raise LoadError(
+                f"{source} has {count} of the {expected} shards of {series}; to read just those, use a glob"
+            )
     if len(forms := {found[1].lower() for name in chosen if (found := _DATA.search(name))}) > 1:
         raise LoadError(
             f"{source} holds files of several forms ({', '.join(sorted(forms))}), which may be the same rows; "

@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
-from chatcodec.base.errors import LoadError
+from chatcodec.base.errors import ChatError, LoadError
 
 
 @contextmanager
@@ -36,11 +36,13 @@ def mapping[Task, Result](
         pipe = idle.get()
         try:
             pipe.send(task)
-            result: Result = pipe.recv()
+            result: Result | ChatError = pipe.recv()
         except EOFError, OSError:
             raise _death(processes[pipe]) from None
         finally:
             idle.put(pipe)
+        if isinstance(result, ChatError):
+            raise result
         return result
 
     with ThreadPoolExecutor(workers) as threads:
@@ -79,4 +81,8 @@ def _serve(function: Callable[[Any], Any], pipe: Connection, inherited: list[Con
     gc.set_threshold(100_000)
     with suppress(EOFError, ConnectionError):
         while True:
-            pipe.send(function(pipe.recv()))
+            try:
+                result = function(pipe.recv())
+            except ChatError as error:
+                result = error
+            pipe.send(result)

@@ -57,7 +57,7 @@ def test_a_row_is_read_as_its_conversation(run, row, options, messages):
         ({"messages": [ASK, GOOD], "rejected_response": "Bad"}, "rejected_response: makes this a preference pair"),
         ({"messages": [ASK, BAD], "weight": 0}, "weight: holds a weight"),
         ({"messages": [ASK, GOOD], "loss_mask": [0, 1]}, "loss_mask: holds a weight"),
-        ({"messages": [ASK, GOOD], "images": ["a.png"]}, "images: holds media"),
+        ({"messages": [ASK, GOOD], "images": ["a.png"]}, "cannot show a part of type 'image'"),
         ({"question": "Ask", "context": "It", "answer": "Good"}, "context: to put its text after the prompt"),
         ({"question": "Ask", "response": "Good", "answer": "4"}, "`response` and `answer` differ"),
         ({"messages": [*EARLIER, ASK, GOOD], "reasoning": "Why"}, "reasoning: it is not clear whose"),

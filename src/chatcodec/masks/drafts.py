@@ -22,7 +22,7 @@ from chatcodec.request.fields import Request
 from chatcodec.request.messages import is_blank
 
 _CLOSED = "the last turn was given its stop"
-_CUT = "what follows the last trained turn was left out, as the template would rewrite that turn"
+CUT = "what follows the last trained turn was left out, as the template would rewrite that turn"
 
 
 class UnshownTurn(RequestError):
@@ -95,7 +95,7 @@ def ending_with(chat: Conversation, at: int, keeps_rest: bool) -> Draft | None:
         return draft
     text, end = draft.text, draft.written[-1].end
     if not (is_agreed := whole.text.startswith(text)) and not is_last:
-        draft.notes.add(_CUT)
+        draft.notes.add(CUT)
         whole = latest
     start = end if is_agreed else latest.written[places[-1]].end
     rest = spans.flatten(spans.cut(spans.join(whole.leaves), [(start, len(whole.text))]))

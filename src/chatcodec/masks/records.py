@@ -2,13 +2,14 @@
 
 __lazy_modules__ = ["chatcodec.display", "chatcodec.display.reports"]
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chatcodec.display import html
 from chatcodec.display.reports import sample_report
+from chatcodec.masks.media import Medium, by_kind
 from chatcodec.masks.turns import Span
 from chatcodec.request.dialect import Notes
 from chatcodec.tokens import Tokenizer
@@ -30,6 +31,10 @@ class Encoded:
     """The message whose text or turn the token is part of, or -1 for what the template puts between them."""
     adaptations: list[str]
     tokenizer: Tokenizer = field(repr=False, compare=False)
+    images: list[Any] = field(default_factory=list)
+    """The caller's own source of each image that the ids have a placeholder for, in order."""
+    videos: list[Any] = field(default_factory=list)
+    audios: list[Any] = field(default_factory=list)
 
     def _repr_html_(self) -> str:
         return html([sample_report(self.input_ids, self.assistant_mask, self.adaptations, self.tokenizer)])
@@ -43,6 +48,8 @@ class Sample(NamedTuple):
     others: list[Span]
     """The text of every message, trained on or not, where that was asked for."""
     notes: Notes
+    last_message: int | None = None
+    """The last message that it holds, if that is not the conversation's last."""
 
     def mask(self) -> bytearray:
         mask = bytearray(len(self.ids))
@@ -64,10 +71,11 @@ class Sample(NamedTuple):
 
     def truncated(self, limit: int) -> Sample:
         trained = [Span(start, min(end, limit), message) for start, end, message in self.trained if start < limit]
-        return Sample(self.ids[:limit], trained, [], self.notes)
+        return self._replace(ids=self.ids[:limit], trained=trained, others=[])
 
-    def encoded(self, tokenizer: Tokenizer) -> Encoded:
+    def encoded(self, tokenizer: Tokenizer, media: Iterable[Medium] = ()) -> Encoded:
         indices = [-1] * len(self.ids)
         for start, end, message in chain(self.others, self.trained):
             indices[start:end] = [message] * (end - start)
-        return Encoded(list(self.ids), list(self.mask()), self.labels(), indices, self.notes.lines(), tokenizer)
+        lists = list(self.ids), list(self.mask()), self.labels(), indices
+        return Encoded(*lists, self.notes.lines(), tokenizer, **by_kind(media, self.last_message))

@@ -15,10 +15,11 @@ from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
 from chatcodec.learning import Pipeline, Rendered
 from chatcodec.masks.conversation import Conversation
-from chatcodec.masks.drafts import UnshownTurn, as_rendered, is_finished
+from chatcodec.masks.drafts import CUT, UnshownTurn, as_rendered, is_finished
 from chatcodec.masks.flags import untrained_messages
 from chatcodec.masks.grouping import Group, Grouper, group
 from chatcodec.masks.losses import check_answers, check_losses
+from chatcodec.masks.media import media_in
 from chatcodec.masks.plain_rows import PlainRows, PlannedSample
 from chatcodec.masks.plans import Planner
 from chatcodec.masks.policy import MaskPolicy
@@ -42,20 +43,21 @@ def encode(
 ) -> Encoded:
     """The options are those of `SampleMaker`, and any other field of a request or variable of the template."""
     maker = SampleMaker(pipeline, tokenizer, **options)
-    return _encoded(maker, [maker.whole({"messages": messages, "tools": tools})])[0]
+    return _encoded(maker, [maker.whole({"messages": messages, "tools": tools})], messages)[0]
 
 
 def encode_turns(
     pipeline: Pipeline, messages: Sequence[Any], tools: Sequence[Any] | None, tokenizer: Any, /, **options: Any
 ) -> list[Encoded]:
     maker = SampleMaker(pipeline, tokenizer, **options)
-    return _encoded(maker, maker.by_turn({"messages": messages, "tools": tools}))
+    return _encoded(maker, maker.by_turn({"messages": messages, "tools": tools}), messages)
 
 
-def _encoded(maker: SampleMaker, samples: list[Sample]) -> list[Encoded]:
+def _encoded(maker: SampleMaker, samples: list[Sample], messages: Sequence[Any]) -> list[Encoded]:
     if samples and samples[-1].trained and not maker.has_end_token(samples[-1]) and maker.stop_warning:
         warnings.warn(maker.stop_warning, stacklevel=4)
-    return list(map(maker.encoded, samples))
+    media = media_in(messages)
+    return [sample.encoded(maker.tokenizer, media) for sample in samples]
 
 
 class SampleMaker:
@@ -272,9 +274,10 @@ class SampleMaker:
                 notes[change] = sorted({*notes.get(change, ()), *(sources[at] for at in places)})
         if type(sources) is not range:
             trained, others = ([Span(*span[:2], sources[span[2]]) for span in each] for each in (trained, others))
-        sample = Sample(ids, trained, list(others), notes)
+        is_cut = trained and (len(rendered.request.messages) < len(chat.messages) or CUT in more)
+        sample = Sample(ids, trained, list(others), notes, trained[-1].message if is_cut else None)
         if not (self._add_eos and trained and is_finished(rendered.request)) or self.has_end_token(sample):
             return sample
         start, end, at = trained[-1]
         earlier = [span for span in others if span.end <= end]
-        return Sample([*ids[:end], self._end_id or 0], [*trained[:-1], Span(start, end + 1, at)], earlier, notes)
+        return Sample([*ids[:end], self._end_id or 0], [*trained[:-1], Span(start, end + 1, at)], earlier, notes, at)

@@ -46,6 +46,8 @@ def _restorer(kind: Any, keeps_nulls: bool = False) -> Callable[[Any], Any]:
         return _text_of
     if types.is_struct(kind):
         members = {field.name: _restorer(field.type, keeps_nulls) for field in kind}
+        if members.get("bytes") is _text_of and "path" in members:  # A file, as `datasets` stores one.
+            return _same
         if keeps_nulls:
             return lambda value: value and {key: members[key](each) for key, each in value.items()}
         objects = {field.name: types.is_struct(field.type) for field in kind}
@@ -88,6 +90,12 @@ def lists(rows: Sequence[Iterable[int]], kind: str = "int32") -> Any:
         values.frombytes(row) if type(row) is bytearray else values.extend(row)
         ends.append(len(values))
     return import_arrow().ListArray.from_arrays(numbers(ends, "int32"), numbers(values, kind))
+
+
+def files(rows: list[list[Json]]) -> Any:
+    """Lists of media as a column."""
+    arrow = import_arrow()
+    return arrow.array(rows, arrow.list_(arrow.struct({"bytes": arrow.binary(), "path": arrow.string()})))
 
 
 def with_labels(table: Any) -> Any:

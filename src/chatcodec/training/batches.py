@@ -13,9 +13,10 @@ import msgspec
 from chatcodec.base.errors import ChatError, LimitError, RequestError
 from chatcodec.base.records import Json
 from chatcodec.masks import Prepared, Sample, SampleMaker
+from chatcodec.masks.media import by_kind
 from chatcodec.template import ChatTemplate, pipeline_of
 from chatcodec.training.arrow import arrow_rows, with_labels
-from chatcodec.training.columns import Columns
+from chatcodec.training.columns import MEDIA, Columns
 from chatcodec.training.markup import MarkupCheck
 from chatcodec.training.outputs import OUTPUT_COLUMNS, Output, as_table
 from chatcodec.training.rows import Preference, Row, RowReader
@@ -108,20 +109,24 @@ class BatchEncoder:
     def __call__(self, batch: Any) -> Any:
         if isinstance(batch, Mapping):
             names, source = self._needed(list(batch)), None
-            rows = _column_rows([batch[name] for name in names], names)
+            rows = _column_rows(batch, names, [name for name in names if self.columns.purpose(name) in MEDIA])
         elif hasattr(batch, "schema") and hasattr(batch, "column"):
-            rows = arrow_rows(source := batch.select(self._needed(batch.schema.names)))
+            rows = arrow_rows(source := batch.select(names := self._needed(batch.schema.names)))
         else:
             raise RequestError(f"a batch must be an Arrow table or a dict of columns, not a {type(batch).__name__}")
         encoded = self.encode(enumerate(rows))
+        outputs, media = encoded.outputs, {*MEDIA}.intersection(map(self.columns.purpose, names))
         if encoded.faults and not self.skip_bad:
             raise RequestError("row {} of the batch: {}".format(*encoded.faults[0]))
         if warning := self.maker.stop_warning:
             warnings.warn(warning, stacklevel=2)
         if source is not None:
-            return with_labels(as_table(encoded.outputs, self.preference, self.keep, source))
-        kept = {name: [batch[name][output.row] for output in encoded.outputs] for name in self.keep}
-        return with_labels(as_table(encoded.outputs, self.preference, ())).to_pydict() | kept
+            return with_labels(as_table(outputs, self.preference, self.keep, source, 0, media))
+        table = as_table([output._replace(media={}) for output in outputs], self.preference, ())
+        own = {name: [batch[name][output.row] for output in outputs] for name in self.keep}
+        for name in sorted(media.union(*(output.media for output in outputs))):
+            own[name] = [output.media.get(name, []) for output in outputs]
+        return with_labels(table).to_pydict() | own
 
     def _needed(self, names: list[str]) -> list[str]:
         for name in self.keep:
@@ -165,11 +170,11 @@ class BatchEncoder:
 
     def _add(self, batch: Batch, number: int, rendered: _Rendered, inspect: Callable[[int, Row], None] | None) -> None:
         row, kept, prepared, ready = rendered
-        tally, groups, changes = batch.tally, self._samples(prepared, ready, batch.tally), {*row.notes}
+        tally, groups, changes = batch.tally, self._samples(prepared, ready, batch.tally, not row.media), {*row.notes}
         if inspect:
             inspect(number, row)
         for samples in groups:
-            batch.outputs.append(Output(number, samples, row.label, kept))
+            batch.outputs.append(Output(number, samples, row.label, kept, by_kind(row.media, samples[0].last_message)))
             for sample in samples:
                 changes.update(sample.notes)
                 tally.tokens += len(sample.ids)
@@ -180,7 +185,9 @@ class BatchEncoder:
         if kept:
             tally.kept.update(kept.keys())
 
-    def _samples(self, prepared: list[Prepared], ready: list[Sample], tally: Tally) -> list[list[Sample]]:
+    def _samples(
+        self, prepared: list[Prepared], ready: list[Sample], tally: Tally, can_cut: bool
+    ) -> list[list[Sample]]:
         """The samples of each row of the output: one, or the two of a pair."""
         if self.preference:
             groups = [self.maker.alternatives(prepared)]
@@ -191,6 +198,8 @@ class BatchEncoder:
             return groups
         if not self._truncate:
             raise RequestError(f"it has {longest:,} tokens, and the limit is {limit:,}; raise that, or truncate")
+        if not can_cut:
+            raise RequestError(f"it has {longest:,} tokens, and a cut could part its media from their placeholders")
         groups = [[sample.truncated(limit) for sample in group] for group in groups]
         if not (groups := [group for group in groups if group[0].trained]):
             raise RequestError(f"there is nothing to train on in its first {limit:,} tokens")
@@ -211,15 +220,17 @@ def _attempt[*Arguments, Result](step: Callable[[*Arguments], Result], *argument
         return LimitError("the row nests too deeply")
 
 
-def _column_rows(columns: list[Any], names: list[str]) -> list[Any]:
+def _column_rows(batch: Mapping[str, Any], names: list[str], media: list[str]) -> list[Any]:
+    """Copies of the rows, but for the columns of `media`, which can hold any object."""
     try:
-        rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        columns = [
+            batch[name] if name in media else msgspec.to_builtins(batch[name], enc_hook=_listed) for name in names
+        ]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
     except TypeError, ValueError:
         raise RequestError(
             "a batch's columns must be lists of one length; with `datasets`, pass batched=True"
         ) from None
-    try:
-        return list(msgspec.to_builtins(rows, enc_hook=_listed))
     except RecursionError:
         raise LimitError("a row of the batch nests too deeply") from None
 

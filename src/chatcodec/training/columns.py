@@ -20,6 +20,9 @@ NAMES = {
     "chosen": ("chosen", "chosen_response", "chosen_messages", "preferred_output"),
     "rejected": ("rejected", "rejected_response", "rejected_messages", "non_preferred_output"),
     "label": ("label", "kto_tag"),
+    "images": ("images", "image"),
+    "videos": ("videos", "video"),
+    "audios": ("audios", "audio"),
     "tools": ("tools",),
     "functions": ("functions",),
     "documents": ("documents",),
@@ -29,13 +32,13 @@ NAMES = {
 }
 """Each purpose, and the names of the columns that serve it."""
 
-WEIGHT, MEDIA, ANSWER = "a weight", "media", "an answer"
+MEDIA = ("images", "videos", "audios")
+WEIGHT, ANSWER = "a weight", "an answer"
 _PURPOSES = {name: purpose for purpose, names in NAMES.items() for name in names}
 _UNHONOURED = {
     WEIGHT: re.compile(
         r"((sample|example|loss)_)?weights?|(\w+_)?loss_(masks?|scales?)|train(able|_detail|_on\w*)|masked"
     ),
-    MEDIA: re.compile(r"(image|video|audio)s?"),
     ANSWER: re.compile(r"(\w+_)?(chosen|rejected|preferred|responses?|answers?|outputs?|completions?)(_\w+|\d+)?"),
 }
 """Columns that can bear on the sample, but are not read. Unless they are kept, they can get a row refused."""

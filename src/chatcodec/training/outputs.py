@@ -1,7 +1,7 @@
 """The rows that are written, as JSON Lines or as an Arrow table. Columns are named as TRL's collators take them."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,7 +9,9 @@ import msgspec
 from chatcodec.base.errors import LoadError
 from chatcodec.base.records import Json
 from chatcodec.masks import Sample
-from chatcodec.training.arrow import import_arrow, lists, numbers
+from chatcodec.training.arrow import files, import_arrow, lists, numbers
+from chatcodec.training.columns import MEDIA
+from chatcodec.training.media import as_struct, as_text
 from chatcodec.training.rows import Preference
 
 OUTPUT_COLUMNS: dict[Preference, tuple[str, ...]] = {
@@ -26,6 +28,7 @@ class Output(NamedTuple):
     """One, or the chosen and the rejected."""
     label: bool | None
     kept: Json
+    media: dict[str, list[Any]]
 
     def split(self) -> list[Sequence[int]]:
         """The ids of the prompt, and then those of each answer."""
@@ -43,7 +46,9 @@ def as_lines(outputs: list[Output], preference: Preference, keep: Sequence[str],
             (sample,) = output.samples
             values = [list(sample.ids), list(sample.mask()), sample.labels()]
         row = dict(zip(OUTPUT_COLUMNS[preference], values, strict=False))
-        rows.append(row | {name: output.kept.get(name) for name in keep} | origin | {"row": output.row})
+        row |= {name: output.kept.get(name) for name in keep}
+        row |= {name: list(map(as_text, sources)) for name, sources in output.media.items()}
+        rows.append(row | origin | {"row": output.row})
     try:
         return msgspec.json.Encoder().encode_lines(rows)
     except UnicodeEncodeError:
@@ -51,9 +56,17 @@ def as_lines(outputs: list[Output], preference: Preference, keep: Sequence[str],
 
 
 def as_table(
-    outputs: list[Output], preference: Preference, keep: Sequence[str], source: Any = None, first: int = 0
+    outputs: list[Output],
+    preference: Preference,
+    keep: Sequence[str],
+    source: Any = None,
+    first: int = 0,
+    media: Container[str] = (),
 ) -> Any:
-    """All but `labels`: see `with_labels`. Kept columns keep their types if the rows, from `first` on, are `source`."""
+    """All but `labels`: see `with_labels`. Kept columns keep their types if the rows, from `first` on, are `source`.
+
+    `media` are columns to have even if no row has any, so that all the batches of a data set are alike.
+    """
     arrow = import_arrow()
     if preference:
         parts = [output.split() for output in outputs]
@@ -71,6 +84,9 @@ def as_table(
                 columns[name] = arrow.array([output.kept.get(name) for output in outputs])
         except (arrow.ArrowException, OverflowError, UnicodeError) as error:
             raise LoadError(f"Parquet cannot hold the kept column `{name}` ({error}); write JSON Lines") from None
+    for name in MEDIA:
+        if name in media or any(name in output.media for output in outputs):
+            columns[name] = files([list(map(as_struct, output.media.get(name, ()))) for output in outputs])
     return arrow.Table.from_arrays(list(columns.values()), names=list(columns))
 
 

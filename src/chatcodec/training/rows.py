@@ -13,8 +13,10 @@ from typing import Any, Literal, NamedTuple
 
 from chatcodec.base.errors import ChatError, RequestError
 from chatcodec.base.records import Json
+from chatcodec.masks.media import Medium
 from chatcodec.request.exact import REASONING_KEYS
 from chatcodec.training.columns import ANSWER, MEDIA, WEIGHT, Columns
+from chatcodec.training.media import row_media
 from chatcodec.training.messages import decoded, read_messages
 from chatcodec.training.padding import restore_arguments, unpad
 
@@ -40,6 +42,7 @@ class Row(NamedTuple):
     notes: list[str]
     is_completion: bool
     """The prompt came from a column of text, and not from a list of messages."""
+    media: list[Medium]
 
 
 class RowReader:
@@ -56,8 +59,9 @@ class RowReader:
         fields, notes = dict[str, Any](), list[str]()
         if len(cells) == 1 and "messages" in cells and not self._preference:
             restore_arguments(fields := {"messages": self._turns(cells, "messages", None)}, notes)
-            return Row([fields], None, notes, False)
-        cells.refuse_unhonoured()
+            has_parts = any(type(message.get("content")) is list for message in fields["messages"])
+            return Row([fields], None, notes, False, row_media(fields["messages"], {}) if has_parts else [])
+        cells.refuse_weights()
         for name in _REQUEST_FIELDS:
             if name in cells:
                 fields[name] = _field(name, *cells.take(name))
@@ -72,12 +76,13 @@ class RowReader:
             for answer in answers:
                 if not answer or any(message["role"] != "assistant" for message in answer):
                     raise RequestError("each answer of a preference row must be one assistant turn, after its prompt")
+        media = row_media(history + answers[0], {name[:-1]: cells.take(name) for name in MEDIA if name in cells})
         conversations = [fields | {"messages": history + answer} for answer in answers]
         for conversation in conversations:
             restore_arguments(conversation, notes)
             if conversation["messages"][-1]["role"] != "assistant":
                 cells.refuse_unread_answers()
-        return Row(conversations, label, notes, "messages" not in cells)
+        return Row(conversations, label, notes, "messages" not in cells, media)
 
     def _label(self, cells: _Cells) -> bool | None:
         """Refuses a row of another kind than the one asked for."""
@@ -178,7 +183,7 @@ class _Cells(dict[str, list[tuple[str, Any]]]):
                 if type(value) is str
                 else isnan(value)
                 if type(value) is float
-                else value in (None, [])
+                else value is None or (type(value) is list and not value)
             )
             if not is_empty:
                 self.setdefault(purpose, []).append((name, value))
@@ -210,13 +215,11 @@ class _Cells(dict[str, list[tuple[str, Any]]]):
             reason = f"may be the answer that the messages lack; read it with --column, or --ignore {name}"
             raise RequestError(reason, name)
 
-    def refuse_unhonoured(self) -> None:
-        for purpose in (WEIGHT, MEDIA):
-            for name, value in self.get(purpose, ()):
-                is_neutral = _VERDICTS.get(str(value).lower()) is (name != "masked") and not name.startswith("train_on")
-                if purpose == MEDIA or not is_neutral:
-                    reason = f"holds {purpose}, which only a trainer can honour; pass --keep {name}, or --ignore {name}"
-                    raise RequestError(reason, name)
+    def refuse_weights(self) -> None:
+        for name, value in self.get(WEIGHT, ()):
+            if _VERDICTS.get(str(value).lower()) is not (name != "masked") or name.startswith("train_on"):
+                reason = f"holds a weight, which only a trainer can honour; pass --keep {name}, or --ignore {name}"
+                raise RequestError(reason, name)
 
 
 def _as_object(row: Any) -> Json:

@@ -42,7 +42,7 @@ def writer(target: Path) -> Iterator[Callable[[Any], Any]]:
 
 
 class _Parquet:
-    """A kept column's type is known only from its values, so a later table can widen it: from null, or to float."""
+    """Only its values tell a kept column's type, so a later table can widen it. It can also be the first with media."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -59,7 +59,7 @@ class _Parquet:
                 schema = arrow.unify_schemas([self._writer.schema, table.schema], promote_options="permissive")
                 if schema != self._writer.schema:
                     self._rewrite(schema)
-                table = table.cast(schema)
+                table = _widened(table, schema)
             self._writer.write_table(table)
         except (arrow.ArrowInvalid, arrow.ArrowTypeError, arrow.ArrowNotImplementedError) as error:
             raise LoadError(f"Parquet cannot hold a kept column ({error}); write JSON Lines instead") from None
@@ -78,6 +78,10 @@ class _Parquet:
             self._open(schema)
             with import_arrow().parquet.ParquetFile(old) as written:
                 for group in range(written.num_row_groups):
-                    self._writer.write_table(written.read_row_group(group).cast(schema))
+                    self._writer.write_table(_widened(written.read_row_group(group), schema))
         finally:
             old.unlink()
+
+
+def _widened(table: Any, schema: Any) -> Any:
+    return import_arrow().concat_tables([schema.empty_table(), table], promote_options="permissive")

@@ -8,7 +8,7 @@ LLAMA_CPP_PYTHON := 0.3.38
 CONVERT := $(BIN)/python $(CACHE)/llama_cpp_python-$(LLAMA_CPP_PYTHON)/vendor/llama.cpp/convert_hf_to_gguf.py
 CORE := jinja request learning formats parsing grammar tokens loading masks server
 
-.PHONY: demo tool-call test test-plain test-hosted lint test-engines test-images test-vllm test-sglang test-clients bench
+.PHONY: demo tool-call test test-plain test-hosted lint test-engines test-images test-vllm test-sglang test-clients test-trainers bench
 
 demo: $(VENV)/core
 	$(BIN)/python examples/demo.py
@@ -55,6 +55,11 @@ test-clients: $(VENV)/test $(CACHE)/valkey/bin/valkey-server
 		ai@latest @ai-sdk/openai@latest zod@latest @openai/codex@latest
 	PATH="$$PATH:$(CACHE)/valkey/bin" CHATCODEC_CLIENTS="$(CACHE)/clients" \
 		$(BIN)/python -m pytest -q -m "not engines" tests/clients tests/server/test_store.py
+
+# TRL's trainers and transformers' pipeline, on a CPU.
+test-trainers: $(VENV)/test
+	$(INSTALL) --upgrade accelerate pillow torch torchvision trl
+	$(BIN)/python -m pytest -q -m trainers tests/trainers
 
 bench: $(VENV)/dev
 	$(BIN)/python benchmarks/run.py $(PARTS)

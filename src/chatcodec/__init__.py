@@ -4,6 +4,7 @@
 __lazy_modules__ = [
     "chatcodec.grammar",
     "chatcodec.grammar.sampler",
+    "chatcodec.integrations.transformers",
     "chatcodec.learning.capabilities",
     "chatcodec.params",
     "chatcodec.parsing",
@@ -24,6 +25,7 @@ from chatcodec.base.records import PromptPart
 from chatcodec.formats.records import Format
 from chatcodec.grammar import GrammarTrigger, json_schema_to_gbnf
 from chatcodec.grammar.sampler import GrammarSampler
+from chatcodec.integrations.transformers import MediaCollator, wrap
 from chatcodec.learning.capabilities import Capabilities
 from chatcodec.params import ChatParams
 from chatcodec.parsing import Stream
@@ -42,6 +44,7 @@ __all__ = [
     "LimitError",
     "Limits",
     "LoadError",
+    "MediaCollator",
     "Message",
     "ParseError",
     "PromptPart",
@@ -53,4 +56,5 @@ __all__ = [
     "Tokenizer",
     "json_schema_to_gbnf",
     "load_tokenizer",
+    "wrap",
 ]

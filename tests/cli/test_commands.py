@@ -84,6 +84,14 @@ def test_parse_removes_a_bom_and_nothing_else(run, tmp_path, piped):
     assert json.loads(succeeded(result))["content"] == text
 
 
+def test_a_slip_is_repaired_unless_that_is_turned_off(run):
+    slipped = f"<tool_call>{CALL}"
+    message = json.loads(succeeded(run("parse", TEMPLATE, REQUEST, "-", stdin=slipped)))
+    assert message["repairs"] and message["content"] is None and len(message["tool_calls"]) == 1
+    exact = json.loads(run("parse", TEMPLATE, REQUEST, "-", "--no-repair", stdin=slipped)[1])
+    assert "repairs" not in exact and (exact["content"] or exact["invalid_tool_calls"])
+
+
 def test_a_cut_call_fails_unless_it_is_partial(run):
     status, out, err = run("parse", TEMPLATE, REQUEST, "-", stdin=CALL[:-18])
     assert (status, err.count("\n")) == (1, 1)

@@ -50,13 +50,14 @@ def parse(
     revision: Revision = None,
     name: Name = None,
     partial: Annotated[bool, Option("--partial", help="The output is not finished: show the call so far.")] = False,
+    repair: Annotated[bool, Option(help="Mend a slip of one marker, where the tool's schema confirms it.")] = True,
 ) -> None:
     """Print the OpenAI message in a model's output. After a broken call it is printed too, and the exit status is 1."""
     if request == output == "-":
         raise RequestError("only one of REQUEST and OUTPUT can be standard input")
     params = load(model, template, format, revision, name).apply(read_request(request))
     try:
-        write_json(params.parse(read_output(output), partial))
+        write_json(params.parse(read_output(output), partial, repair=repair))
     except ParseError as error:
         write_json(error.message)
         raise

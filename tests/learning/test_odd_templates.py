@@ -84,6 +84,7 @@ EXAMPLES = {
         "<run>{function-name}\n<arg_key>{arg-key-1}</arg_key>\n<arg_value>{arg-value-1}</arg_value>\n...\n</run>",
         "<run>f\n<arg_key>a</arg_key>\n<arg_value>x</arg_value>\n<arg_key>n</arg_key>\n<arg_value>3</arg_value>\n</run>",
     ),
+    "named as slots": ("<fn={name}>{args}</fn>", '<fn=f>{"a": "x", "n": 3}</fn>'),
     "attributes": (
         '<invoke name="$TOOL_NAME">\n<p name="$PARAMETER_NAME">$PARAMETER_VALUE</p>\n</invoke>',
         '<invoke name="f">\n<p name="a">x</p>\n<p name="n">3</p>\n</invoke>',
@@ -123,6 +124,13 @@ def test_the_instructions_go_before_a_history_that_dumps_its_input(dump):
     source = instructing(words, "{% if m.tool_calls %}<runs>{{ " + dump + " }}</runs>{% endif %}")
     assert read(source, output, tools=TOOLS) == (None, None, [CALL])
     assert f"<|assistant|>{output}<|end|>" in ChatTemplate(source).apply(messages=LOOP, tools=TOOLS).prompt
+
+
+@pytest.mark.parametrize("words", [EXAMPLES["a list"][0], "Use them well."])
+@pytest.mark.parametrize("written", [OBJECT, f'{{"id": "c1", "type": "function", "function": {OBJECT}}}'])
+def test_after_a_history_that_dumps_its_input_both_spellings_are_read(words, written):
+    source = instructing(words, "{% if m.tool_calls %}<runs>{{ m.tool_calls | tojson }}</runs>{% endif %}")
+    assert read(source, f"<runs>[{written}]</runs>", tools=TOOLS) == (None, None, [CALL])
 
 
 def test_a_history_of_its_own_goes_before_the_instructions():
@@ -206,6 +214,11 @@ def test_an_answer_may_start_with_a_word_of_the_header(header):
 def test_a_stop_that_counts_the_turns(user, assistant, output):
     content = read(turns(user, assistant), output)[0]
     assert content.rstrip("\n") == "b"
+
+
+def test_a_line_of_an_answer_may_start_as_a_counted_stop_does():
+    answer = "b\nQuestion marks stay."
+    assert read(turns("Question {{ loop.index }}: TEXT\nAnswer: ", "TEXT\n"), answer)[0] == answer
 
 
 def test_a_number_that_never_changes_is_part_of_the_stop():

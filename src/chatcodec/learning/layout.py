@@ -88,7 +88,7 @@ class TurnLayout:
         self.ends_turns = False
         """Whether the template writes anything at the end of a last turn."""
         self._learn_content_and_stops()
-        self.stops = [kept for stop in self.stops if (kept := self._uncounted(stop, longer.partition(MORE)[2]))]
+        self.stops = [kept for stop in self.stops for kept in self._uncounted(stop, longer.partition(MORE)[2])]
         self.before_content = self._learn_space_before_content()
 
     def body(self, text: str) -> str:
@@ -310,16 +310,18 @@ class TurnLayout:
             closers.append(self.reasoning.close[0])  # Blocks are messages of their own, which all close alike.
         self.content = Block(open=(opener,) if opener else (), close=tuple(closers))
 
-    def _uncounted(self, stop: str, later: str) -> str:
-        """A stop that holds the number of the turn, as `[Round 2]`, is cut there. `later` follows a later answer."""
-        for number in re.finditer(r"\d+", stop) if stop in self._onward and stop not in later else ():
-            if (
-                f"{stop[: number.start()]}{int(number[0]) + 1}" in later
-                or f"{stop[: number.start()]}{int(number[0]) + 2}" in later
-            ):
-                start = stop[: number.start()].rstrip()
-                return start if any(map(str.isalpha, start)) else ""
-        return stop
+    def _uncounted(self, stop: str, later: str) -> list[str]:
+        """A stop that holds the number of the turn, as `[Round 2]`, ends before that. `later` follows a later answer.
+
+        Mere words could start a line of the answer, so they keep the first digit: there is a stop for each.
+        """
+        for number in re.finditer(r"\d{1,9}", stop) if stop in self._onward and stop not in later else ():
+            start = stop[: number.start()]
+            if any(f"{start}{int(number[0]) + step}" in later for step in (1, 2)):
+                if not any(map(str.isalpha, start)):
+                    return []  # A number alone is how any list goes on.
+                return [start.rstrip()] if start.lstrip()[0] in "<[" else [f"{start}{digit}" for digit in range(1, 10)]
+        return [stop]
 
     def _learn_space_before_content(self) -> str:
         """A prompt that ends in `Assistant:` leaves it to the model to write the space that the history has there."""

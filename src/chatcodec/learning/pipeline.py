@@ -53,7 +53,8 @@ class Pipeline:
         """By whether the request has tools."""
         self.token = object()
         """Stands for the pipeline in the keys of caches."""
-        self._profiles: dict[Program, Profile] = {}
+        self._usual: dict[bool, Profile] = {}
+        """The profiles under no options, by whether the request has tools."""
         self._variants: Cache[Any, Profile] = Cache(4 * MB)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -85,8 +86,8 @@ class Pipeline:
         """Adapt and render a checked request. `trusted` and `tagged` are messages; the trusted must be tagged."""
         notes, variables, muted = Notes(), request.variables, False
         profile = self.profile(bool(request.tools))
-        read = profile.program.survey.variables
         if variables:
+            read = profile.program.survey.variables
             if unread := [name for name in variables if name not in read and name not in _OWN_FIELDS]:
                 notes.add(f"fields that this template does not read were ignored: {', '.join(map(repr, unread)):.1000}")
             muted = set_thinking(profile.dialect, read, variables := dict(variables), notes)
@@ -94,14 +95,18 @@ class Pipeline:
         if tagged is None:
             last = len(request.messages) - 1
             tagged = {n for n in range(last) if n in trusted} | {last} if request.continued else trusted
-        now = now or (datetime.now() if "strftime_now" in read else None)
+        if profile.reads_clock:
+            now = now or datetime.now()
         return render(Rendered(profile, request, None, trusted, variables, now, [], "", notes), tagged, muted)
 
     def profile(self, with_tools: bool = True, options: Json | None = None) -> Profile:
         """What is learned about the template for such requests. An option can change its syntax."""
-        program = self.programs.get(with_tools) or self.program(with_tools)
+        if not options and (known := self._usual.get(with_tools)):
+            return known
+        program = self.program(with_tools)
         if not options:
-            return self._profiles.get(program) or self._profiles.setdefault(program, self._learn(program, {}))
+            same = next((each for each in list(self._usual.values()) if each.program is program), None)
+            return self._usual.setdefault(with_tools, same or self._learn(program, {}))
         key = program, frozenset(options.items())
         if known := self._variants.get(key):
             return known
@@ -112,6 +117,8 @@ class Pipeline:
         return Profile(program, options, self.end_tokens, self.format)
 
     def program(self, with_tools: bool) -> Program:
+        if known := self.programs.get(with_tools):
+            return known
         name = self.name or ("tool_use" if with_tools and "tool_use" in self.sources else "default")
         if name not in self.sources:
             raise LoadError(f"this model has no default template: pass name= with one of {', '.join(self.sources)}")

@@ -49,7 +49,7 @@ class Profile:
         self.prober = Prober(program, options, end_tokens)
         self.program, self.limits, self.end_tokens = program, program.limits, end_tokens
         self.dialect = learn_dialect(self.prober)
-        self.token = self.prober.token
+        self.token, self.reads_clock = self.prober.token, "strftime_now" in program.survey.variables
         self._given_format = format
         self.arranger = cache(self._arranger)
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from chatcodec.formats.records import GENERIC_CALLS, Block, Calls, Pairs, markers_in, split_markers
+from chatcodec.formats.records import GENERIC_CALLS, SLOTS, Block, Calls, Pairs, fill, markers_in, split_markers
 from chatcodec.learning.prober import INPUT, Prober
 from chatcodec.learning.samples import TOOLS, chat
 from chatcodec.learning.units import are_partners, leading_space, trailing_space
@@ -19,6 +19,8 @@ _LONGEST = 1000
 _NAME_KEY = re.compile(r"""["']((?:tool_|function_)?name|tool|function|action)["']\s*:(?!\s*0)""")
 _ARGUMENTS_KEY = re.compile(r"""["']((?:tool_|function_|action_)?(?:arguments|parameters|params|args|input))["']\s*:""")
 _WRAPPER = re.compile(r'\{\s*(?:"\w+": ?"\w+",\s*)*"\w+":\s*\Z')
+_AS_WORDS = dict(zip(SLOTS, ("function_name", "ID", "0", "{...}", "{...}", "parameter_name", "value"), strict=True))
+"""Placeholders that are spelled as the slots of a pattern, and so must not get into one."""
 _OBJECT_START = re.compile(r"""\{\s*["']""")
 _MORE = re.compile(r"\s*,?\s*(?:(\.\.\.|…)|(?=\{))")
 
@@ -37,6 +39,7 @@ _VALUE = _placeholder(r"(?:(?:parameter|params?|argument|arg)[_-]?)?value")
 def prompted_calls(prober: Prober) -> Iterator[Calls]:
     """The readings of what is said when tools are listed, likeliest first."""
     text = re.sub(f"{INPUT}+", INPUT, prober.text(chat("u"), tools=TOOLS, generate=True, as_skeleton=True))[:20_000]
+    text = fill(text, **_AS_WORDS)
     turns = prober.text(chat("suau"), as_skeleton=True).partition(INPUT)
     # The markers of turns may stand beside an example, and are no part of it.
     for marker in {*markers_in(turns[0])[-1:], *markers_in(turns[2]), *prober.end_tokens} - {""}:

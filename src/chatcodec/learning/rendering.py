@@ -82,7 +82,7 @@ class Rendered(Struct):
         names = {*given, dialect.effort, *(dialect.switch or ())[:1]} & read if given else ()
         options = given and {name: value for name, value in self.variables.items() if name in names}
         muted = dialect.mute is not None and dialect.mute in str([m.get("content") for m in self.variables["messages"]])
-        day = datetime.fromordinal(self.now.toordinal()) if self.now and "strftime_now" in read else None
+        day = datetime.fromordinal(self.now.toordinal()) if self.now and profile.reads_clock else None
         key = profile.token, repr(options), self.toolkit is not None, muted, day
         return _EDGES.get(key) or _EDGES.put(key, learn_edges(profile, options, *key[2:]))
 
@@ -126,12 +126,15 @@ def toolkit_for(profile: Profile, tools: Any) -> Toolkit:
 def render(rendered: Rendered, tagged: Container[int], muted: bool) -> Rendered:
     """Fits the request and fills in its prompt. If the template refuses it, it is fitted again, more cautiously."""
     profile, request, now = rendered.profile, rendered.request, rendered.now
-    toolkit = rendered.toolkit = None if request.tools in (None, [], ()) else toolkit_for(profile, request.tools)
-    if request.tools is not None and not toolkit:
-        rendered.notes.add("an empty list of tools was removed")
+    if request.tools is not None:
+        if request.tools in ([], ()):
+            rendered.notes.add("an empty list of tools was removed")
+        else:
+            rendered.toolkit = toolkit_for(profile, request.tools)
+    toolkit = rendered.toolkit
     given = profile.dialect.blank_variables(now) | rendered.variables if profile.dialect.fillers else rendered.variables
     refusals = []
-    for caution in range(4):
+    for caution in (0, 1, 2, 3):
         notes = Notes(rendered.notes) if rendered.notes else Notes()
         fitted = profile.adapter.fit(request, toolkit, given.copy(), notes, tagged, muted, caution)
         try:
@@ -148,8 +151,9 @@ def render(rendered: Rendered, tagged: Container[int], muted: bool) -> Rendered:
         text = "".join(pieces)
     if MENTIONED in notes:
         text = "".join(pieces := restored(pieces))
-    for at in () if profile.dialect.converses else _missing(request.messages, text):
-        notes.add("text was left out, as this template does not show a whole conversation", at)
+    if not profile.dialect.converses:
+        for at in _missing(request.messages, text):
+            notes.add("text was left out, as this template does not show a whole conversation", at)
     if not text.isascii():
         _check_unicode(pieces, request)
     rendered.variables, rendered.pieces, rendered.text, rendered.notes = fitted, pieces, text, notes
@@ -194,7 +198,7 @@ def _own_tail(pieces: list[str]) -> str:
     """The template's text after the last input."""
     tail: list[str] = []
     for piece in reversed(pieces):
-        for leaf in reversed(spans.leaves(piece)):
+        for leaf in (piece,) if type(piece) is spans.TemplateText else reversed(spans.leaves(piece)):
             if leaf and type(leaf) is not spans.TemplateText:
                 return "".join(reversed(tail))
             tail.append(leaf)

@@ -275,6 +275,10 @@ def _as_written(pattern: str) -> str:
 
 
 def _with_synonyms(paths: dict[tuple[str, ...], str]) -> dict[tuple[str, ...], str]:
-    """Models write `arguments` for `parameters`, and the other way round."""
-    homes = [path[:-1] for path, slot in paths.items() if slot == "args" and path[-1] != "{name}"]
+    """Models write `arguments` for `parameters`, and the other way round. OpenAI's own nesting is read as well as
+    the flat object, since a template that dumps its input shows the one to a model that learned the other."""
+    names = [path for path, slot in paths.items() if slot == "name"]
+    if names in ([("name",)], [("function", "name")]):
+        paths = {(*home, "name"): "name" for home in ((), ("function",))} | paths
+    homes = [path[:-1] for path, slot in paths.items() if slot in ("name", "args") and path[-1] != "{name}"]
     return {(*home, key): "args" for home in homes for key in _SYNONYMS} | paths

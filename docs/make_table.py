@@ -18,8 +18,9 @@ from chatcodec.template import pipeline_of
 PAGE = """\
 # Supported templates
 
-chatcodec has no list of models: it learns each template as it is loaded. This page shows what it learns from {total}
-published ones. For any other, run `chatcodec inspect MODEL`. `python docs/make_table.py CORPUS` generates the page.
+chatcodec has no list of models: it [learns](learning.md) each template as it is loaded. This page shows what it
+learns from {total} published ones. For any other, run `chatcodec inspect MODEL`.
+`python docs/make_table.py CORPUS` generates the page.
 
 Learned calls are verified by parsing what the template itself writes, not by running its model.
 
@@ -43,6 +44,7 @@ ORIGINS = {
     "learned": "The syntax comes from the template alone",
     "learned + override": "An [override](formats.md#overrides) adds what the model writes but the template omits",
     "override": "The template shows no past call, and an override supplies the syntax",
+    "guessed": "The template shows no past call, and its instructions give [an example](learning.md)",
     "generic": "The template shows no call, so `apply` prompts for JSON in `<tool_call>`; the model may not comply",
     "not learned": "A request with tools needs a Format",
 }

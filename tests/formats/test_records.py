@@ -96,6 +96,7 @@ IDLE = '{"name": "idle", "arguments": {}}'
 
 # What was learned, the template's source, and an output that only the override makes readable.
 OVERRIDDEN = {
+    "gemma-4": (BARE, "<|channel> <channel|>", "<|channel>thought\nHm.<channel|>"),
     "harmony": (
         replace(BARE, calls=Calls(call=(" to=functions.{name}<|channel|>commentary json<|message|>{args}",))),
         "",

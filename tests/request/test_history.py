@@ -3,6 +3,7 @@
 import pytest
 
 import corpus
+import vocabularies
 from chatcodec import ChatTemplate, RequestError, TemplateRaised
 from families import source
 
@@ -133,6 +134,16 @@ def test_broken_arguments_in_a_past_call_are_shown_and_listed(text, arguments):
     params = ChatTemplate(text).apply(messages=[ASK, calling(arguments), RESULT, AGAIN], tools=TOOLS)
     assert all(text in params.prompt for text in ("Oli", "Done.", "Again."))
     assert any(line.startswith("messages[1]: arguments that are no JSON object") for line in params.adaptations)
+
+
+def test_broken_arguments_are_not_trained_on():
+    template, tokenizer = ChatTemplate(source("key_in_tag")), vocabularies.build()
+    messages = [ASK, calling('{"a": "Oli'), RESULT, say("assistant", "Sorry.")]
+    with pytest.raises(RequestError, match=r"messages\[1\].tool_calls: has arguments that are not valid JSON"):
+        template.encode(messages, TOOLS, tokenizer)
+    messages[1]["weight"] = 0
+    sample = template.encode(messages, TOOLS, tokenizer)
+    assert "Oli" not in tokenizer.decode([label for label in sample.labels if label >= 0])
 
 
 PLAIN = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{{ m.mood }}<|end|>{% endfor %}{{ tone }}"

@@ -8,19 +8,8 @@ is the header, what stands around the new mark is the reasoning block, and what 
 import re
 
 from chatcodec.formats.records import Block, markers_in, split_markers
-from chatcodec.learning.samples import (
-    AGAIN,
-    ASK,
-    CONTENT,
-    KEYS,
-    MORE,
-    NAMES,
-    OTHER,
-    REASONING,
-    TURN_MARKS,
-    VALUES,
-    chat,
-)
+from chatcodec.learning import samples
+from chatcodec.learning.samples import AGAIN, CONTENT, KEYS, NAMES, REASONING, TURN_MARKS, VALUES
 from chatcodec.learning.turns import SampleTurns
 from chatcodec.learning.units import (
     after,
@@ -32,6 +21,7 @@ from chatcodec.learning.units import (
     slashed,
     solid,
     trailing_space,
+    uncounted,
     units,
 )
 
@@ -70,9 +60,10 @@ class TurnLayout:
         # What leads from the content of an earlier turn to the user's next text.
         self._onward = self._past.partition(CONTENT)[2].partition(AGAIN)[0]
         self._user_end = self._learn_user_end()
-        longer = probes.prober.text(chat("uauau"), generate=True)
+        longer = probes.prober.text(samples.chat("uauau"), generate=True)
         # The marker just before each of the user's texts, which may differ with the turn's place.
-        leads = (solid(longer.partition(mark)[0][-200:])[-1:] for mark in (ASK, AGAIN, OTHER) if mark in longer)
+        asked = filter(longer.__contains__, (samples.ASK, AGAIN, samples.OTHER))
+        leads = (solid(longer.partition(mark)[0][-200:])[-1:] for mark in asked)
         self._user_openers = markers_in("".join(map("".join, leads)))
         self._lead_in = self._learn_lead_in()
         self._padding = trailing_space(self._lead_in)
@@ -88,7 +79,9 @@ class TurnLayout:
         self.ends_turns = False
         """Whether the template writes anything at the end of a last turn."""
         self._learn_content_and_stops()
-        self.stops = [kept for stop in self.stops for kept in self._uncounted(stop, longer.partition(MORE)[2])]
+        self.stops = [
+            kept for stop in self.stops for kept in uncounted(stop, self._onward, longer.partition(samples.MORE)[2])
+        ]
         self.before_content = self._learn_space_before_content()
 
     def body(self, text: str) -> str:
@@ -309,19 +302,6 @@ class TurnLayout:
         if opener and self.reasoning and before(self.header, self.reasoning.close[0]):
             closers.append(self.reasoning.close[0])  # Blocks are messages of their own, which all close alike.
         self.content = Block(open=(opener,) if opener else (), close=tuple(closers))
-
-    def _uncounted(self, stop: str, later: str) -> list[str]:
-        """A stop that holds the number of the turn, as `[Round 2]`, ends before that. `later` follows a later answer.
-
-        Mere words could start a line of the answer, so they keep the first digit: there is a stop for each.
-        """
-        for number in re.finditer(r"\d{1,9}", stop) if stop in self._onward and stop not in later else ():
-            start = stop[: number.start()]
-            if any(f"{start}{int(number[0]) + step}" in later for step in (1, 2)):
-                if not any(map(str.isalpha, start)):
-                    return []  # A number alone is how any list goes on.
-                return [start.rstrip()] if start.lstrip()[0] in "<[" else [f"{start}{digit}" for digit in range(1, 10)]
-        return [stop]
 
     def _learn_space_before_content(self) -> str:
         """A prompt that ends in `Assistant:` leaves it to the model to write the space that the history has there."""

@@ -102,3 +102,18 @@ def are_partners(opener: str, closer: str) -> bool:
     words, others = (re.findall(r"[^\W_]+", marker) for marker in (opener, closer))
     differing = sum(word != other for word, other in zip(words, others, strict=False))
     return closer == slashed(opener) or (len(words) == len(others) > 1 and differing == 1)
+
+
+def uncounted(stop: str, earlier: str, later: str) -> list[str]:
+    """A stop that holds the number of the turn, as `[Round 2]`, ends before that.
+
+    `earlier` and `later` follow two answers. Mere words could start a line of the answer, so they keep the first
+    digit: there is a stop for each.
+    """
+    for number in re.finditer(r"\d{1,9}", stop) if stop in earlier and stop not in later else ():
+        start = stop[: number.start()]
+        if any(f"{start}{int(number[0]) + step}" in later for step in (1, 2)):
+            if not any(map(str.isalpha, start)):
+                return []  # A number alone is how any list goes on.
+            return [start.rstrip()] if start.lstrip()[0] in "<[" else [f"{start}{digit}" for digit in range(1, 10)]
+    return [stop]

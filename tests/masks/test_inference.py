@@ -157,3 +157,27 @@ def test_text_before_calls_teaches_no_stop(name):
         ((_, text),) = trained(sample)
         assert not block or text.index("Why1.") < min(text.index("Said"), text.index("Qa"))
         check_turn(template, tokenizer, [messages[0], calling("Qa", content="Said")], TOOLS, sample, 1)
+
+
+def test_a_rendered_prompt_is_refused_and_a_bare_one_is_not(name):
+    template, tokenizer = load(name)
+    encoder = BatchEncoder(template, tokenizer)
+    rendered = template.apply(chat(1)[:1]).prompt
+    with pytest.raises(RequestError, match="is already in a chat template"):
+        encoder({"prompt": [rendered], "completion": ["Ans"]})
+    texts = ["Ask:", "<p>Ask</p>", "[1] Ask [2]", "What does <|im_start|> mean?"]
+    assert len(encoder({"prompt": texts, "completion": texts})["labels"]) == len(texts)
+
+
+def test_the_answers_of_a_pair_share_the_prompt_of_inference(name):
+    template, tokenizer = load(name)
+    history, can_reason = chat(2)[:3], bool(template.format.reasoning)
+    chosen = [say("assistant", "Ans1", reasoning_content="Why3." * can_reason)]
+    batch = {"prompt": [history], "chosen": [chosen], "rejected": ["Wrong"]}
+    (prompt,), (good,), (bad,) = BatchEncoder(template, tokenizer, preference="paired")(batch).values()
+    options = ({}, {"enable_thinking": True})[: 1 + can_reason]
+    (params, *_) = [
+        p for p in (template.apply(history, **each) for each in options) if p.tokenize_prompt(tokenizer) == prompt
+    ]
+    assert [params.parse(ids)["content"].strip() for ids in (good, bad)] == ["Ans1", "Wrong"]
+    assert ("Why3." in tokenizer.decode(good)) == can_reason

@@ -57,8 +57,9 @@ class MarkupCheck:
     def _is_rendered(self, text: str, is_completion: bool) -> bool:
         first = self._marker.match(text)
         # In some templates the stop is also what opens a user's turn.
-        if first and (first[0] not in self._stops or text.startswith(self._first)):
-            return bool(self._marker.search(text, first.end()))
+        is_opened = first and (first[0] not in self._stops or text.startswith(self._first))
+        if first and is_opened and self._marker.search(text, first.end()):
+            return True
         return text.endswith(self._cue) and (is_completion or text.startswith(self._opening))
 
     def _is_stopped(self, text: str) -> bool:

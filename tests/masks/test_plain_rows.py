@@ -8,6 +8,7 @@ import pytest
 import corpus
 import vocabularies
 from chatcodec import ChatTemplate, RequestError
+from chatcodec.learning import Pipeline
 from chatcodec.masks import SampleMaker
 from chatcodec.template import pipeline_of
 from chatcodec.training import BatchEncoder
@@ -76,3 +77,11 @@ def test_a_lone_surrogate_is_still_named(kind):
     template = ChatTemplate(SOURCE.replace("TEXT", "m.content"), eos_token="<|im_end|>")
     with pytest.raises(RequestError, match=r"row 99 of the batch: messages\[1\].content: holds a lone surrogate"):
         BatchEncoder(template, vocabularies.build(kind))({"prompt": ["a"] * 100, "response": ["b"] * 99 + ["\ud83d"]})
+
+
+def test_a_data_set_of_one_shape_soon_needs_no_render(monkeypatch):
+    template = ChatTemplate(SOURCE.replace("TEXT", "m.content"), eos_token="<|im_end|>")
+    encoder, batch = BatchEncoder(template, vocabularies.build()), {"prompt": ["a"] * 200, "response": ["b"] * 200}
+    expected = encoder(batch)
+    monkeypatch.delattr(Pipeline, "prepare")
+    assert encoder(batch) == expected

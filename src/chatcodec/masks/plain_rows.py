@@ -67,10 +67,11 @@ class PlainRows:
         literals = sorted(filter(None, map(str.strip, self._profile.program.survey.literals)))
         return list(dict.fromkeys([*_USUAL_PROBES, *literals, *map(str.swapcase, literals)]))
 
-    def _probe(self, messages: list[Json]) -> list[PlannedSample]:
+    def _probe(self, messages: list[Json]) -> list[PlannedSample] | int:
         with suppress(ChatError):
-            expected = self._planned({"messages": messages})
-            if expected and all(self._planned({"messages": each}) == expected for each in self._probes(messages)):
+            if not (expected := self._planned({"messages": messages})):
+                return 0  # It may get its plans later, so the count starts again.
+            if all(self._planned({"messages": each}) == expected for each in self._probes(messages)):
                 return expected
         return []
 

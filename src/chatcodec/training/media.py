@@ -13,6 +13,8 @@ from chatcodec.training.messages import decoded
 
 def row_media(messages: list[Json], columns: dict[str, tuple[str, Any]]) -> list[Medium]:
     """`columns` has the name and value of each kind's column. The messages get any parts that they lack."""
+    if not columns and list not in [type(message.get("content")) for message in messages]:
+        return []
     listed = {kind: _listed(value, name) for kind, (name, value) in columns.items()}
     for kind in listed.keys() - {medium.kind for medium in media_in(messages)}:
         _add_parts(messages, kind, len(listed[kind]))

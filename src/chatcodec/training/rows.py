@@ -59,8 +59,7 @@ class RowReader:
         fields, notes = dict[str, Any](), list[str]()
         if len(cells) == 1 and "messages" in cells and not self._preference:
             restore_arguments(fields := {"messages": self._turns(cells, "messages", None)}, notes)
-            has_parts = any(type(message.get("content")) is list for message in fields["messages"])
-            return Row([fields], None, notes, False, row_media(fields["messages"], {}) if has_parts else [])
+            return Row([fields], None, notes, False, row_media(fields["messages"], {}))
         cells.refuse_weights()
         for name in _REQUEST_FIELDS:
             if name in cells:

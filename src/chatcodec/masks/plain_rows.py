@@ -53,7 +53,7 @@ class PlainRows:
         """None if the row must be rendered."""
         roles = tuple(map(self._role, messages))
         if isinstance(known := self._known.get(roles), list):
-            with suppress(UnicodeError):  # A lone surrogate, which the render will name.
+            with suppress(UnicodeError, ChatError):  # Such as a lone surrogate, whose place the render will name.
                 return _run(known, [message["content"] for message in messages]) if known else None
         elif len(roles) <= _MOST_MESSAGES and all(roles):
             # Probing takes about as long as rendering so many rows.

@@ -114,6 +114,22 @@ CASES = {
         FUNCTION % "<parameter=text>\na\n<parameter=count>\n1\n",
         save(text="a", count=1),
     ),
+    "a sibling of a key's tag": ("key_in_tag", FUNCTION % "<param=count>\n3\n</parameter>\n", save(count=3)),
+    "a list of one between the tags": ("tagged_json", IDLE.replace("\n{", "[{").replace("}\n", "}]"), [("idle", {})]),
+    "no section and no type": ("typed_tags", '<invoke name="save"><arg name="count">3</arg></invoke>', save(count=3)),
+    "quotes inside a JSON key": ("tagged_json", SAVE % '"arguments": {"\'text\'": "a"}', None),
+    "a wrapper with more beside it": ("tagged_json", SAVE % '"arguments": {"input": {"text": "a"}, "b": 1}', None),
+    "a key twice, and no closer": (
+        "key_in_tag",
+        FUNCTION % "<parameter=text>\na\n<parameter=text>\nb\n</parameter>\n",
+        None,
+    ),
+    "words after the last value": ("key_in_tag", FUNCTION % "<parameter=text>\na\n</parameter>\nhm\n", None),
+    "a slip at an unknown key": (
+        "key_value_tags",
+        "<tool_call>save<key>text</key><value>a</value><key>other</key>b</value></tool_call>",
+        None,
+    ),
     "a closing tag that is data": ("key_in_tag", FUNCTION % "<parameter=text>\n<b>a</b>\n", save(text="<b>a</b>")),
     "a value of another type": ("key_in_tag", FUNCTION % "<parameter=count>\nmany\n", None),
     "a tool that is not offered": ("tagged_json", IDLE.replace("idle", "other").removesuffix("</tool_call>"), None),
@@ -129,6 +145,24 @@ def test_a_slip(family, output, calls):
     assert calls_of(parsed) == (calls or [])
     assert ("repairs" in parsed, "invalid_tool_calls" in parsed) == (bool(calls), not calls)
     assert not calls_of(every_way(ALL[family], output, repair=False))
+
+
+def test_a_call_with_two_closers_missing_does_not_swallow_the_next():
+    parsed = every_way(
+        TAGS, "<tool_call>\n<function=save>\n<parameter=text>\na\n</tool_call>\n" + written(TAGS, TWO[:1])
+    )
+    assert all(call in TWO for call in calls_of(parsed))
+    assert parsed["invalid_tool_calls"]
+
+
+def test_a_doubled_marker_in_a_nested_value_is_reported():
+    nested = FORMATS["nested_tags"]
+    format = replace(
+        nested, calls=replace(nested.calls, pairs=replace(nested.calls.pairs, pair="[N]<{key}>{value}[N]</{key}>"))
+    )
+    output = written(format, save(tags=["a"]))
+    assert calls_of(every_way(format, output)) == save(tags=["a"])
+    assert every_way(format, output.replace("a[N]", "a[N][N]"))["invalid_tool_calls"]
 
 
 def test_a_missing_required_key_shows_that_a_value_ran_on():

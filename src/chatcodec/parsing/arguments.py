@@ -95,6 +95,13 @@ def unwrapped(tool: Tool, arguments: str, nesting: int) -> str | None:
     return inner if holds_arguments(tool, inner) else None
 
 
+def hides_arguments(tool: Tool, arguments: str) -> bool:
+    """Whether no key is declared, although one is but for its quotes, or holds an object with one that is."""
+    keys, members = schema_of(tool).keys, _decode.decode(arguments)
+    inner = (key for value in members.values() if isinstance(value, dict) for key in value)
+    return keys.isdisjoint(members) and not keys.isdisjoint([*inner, *(key.strip("\"'") for key in members)])
+
+
 def merged(arguments: str, members: Mapping[str, str]) -> str:
     """The object with these members, whose values are JSON, after its own."""
     own = _decode.decode(arguments)

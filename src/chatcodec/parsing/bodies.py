@@ -5,7 +5,15 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from chatcodec.base.records import Tool
-from chatcodec.parsing.arguments import confirm, expects, first_key, lacks_required, read_object, unwrapped
+from chatcodec.parsing.arguments import (
+    confirm,
+    expects,
+    first_key,
+    hides_arguments,
+    lacks_required,
+    read_object,
+    unwrapped,
+)
 from chatcodec.parsing.call_syntax import CallForm, CallSyntax
 from chatcodec.parsing.cursor import EAGER, Broken, Cursor, Reading, Refused
 from chatcodec.parsing.matching import MORE, NO, Literal, first_of, starts_with_brace
@@ -63,12 +71,14 @@ class BodyReader(Struct):
         if tool and is_odd and (inner := unwrapped(tool, arguments, self._values.nesting)):
             repairs.note(f"the arguments were inside {key}")
             draft.parts = [arguments := inner]
+        elif tool and is_odd and hides_arguments(tool, arguments):
+            raise Refused("the call's arguments are not where its tool declares them")
         if repairs.pending and not repairs.allowed:
             raise Refused(f"the call is malformed ({'; '.join(repairs.pending)})")
         if repairs.pending and repairs.in_doubt:
             confirm(tool, arguments, list(repairs.pending))
-        if repairs.has_closer_inside and lacks_required(tool, arguments):
-            raise Refused("a required argument is missing, and may have run into the value before it")
+        if repairs.has_closer_inside and (repairs.in_doubt or lacks_required(tool, arguments)):
+            raise Refused("a value holds its own closer, and may have run into what was meant to follow it")
         draft.repairs = repairs.take()
 
     def _tail(self, text: str, at: int) -> int:

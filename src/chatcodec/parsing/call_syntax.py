@@ -224,11 +224,12 @@ class CallSyntax:
         self.section_phrases = [Phrase(text) for text in calls.section.close]
         marked = [text for text in calls.section.open or ("",) if markers_in(text or "".join(texts))]
         self.start_phrases = [Phrase(text) for text in marked]
-        head, _, tail = texts[0].partition("{args}")
+        head, _, tail = texts[0].partition("{object}" if calls.object else "{args}")
         outer = "".join(static_markers(head.partition("{name}")[0])[:1]), "".join(static_markers(tail)[-1:])
-        foreign = ["{object}"] * bool(calls.section.open) + ["{object}".join(outer)] * bool(outer[0])
-        self.foreign_patterns = [] if calls.object else [CallForm(text) for text in foreign]
-        """A JSON object between this syntax's outer markers."""
+        frames = [("", "")] * bool(calls.section.open and not calls.object) + [outer] * bool(outer[0])
+        bodies = ["[{object}]"] if calls.object else ["{object}", "[{object}]"]
+        self.foreign_patterns = [CallForm(body.join(frame)) for frame in frames for body in bodies]
+        """A JSON object, or a list of one, between this syntax's outer markers."""
         heads = [pattern.head_phrase for pattern in self.patterns]
         pieces = [piece for phrase in self.start_phrases + heads for piece in phrase.pieces[:3]]
         self.names_start = any(piece.kind == "slot" for piece in pieces)

@@ -163,7 +163,9 @@ class MarkFinder(Struct):
         if expected.place == "content":
             if self._is_text(cursor.at):
                 return NO
-            is_apart = cursor.before(cursor.at).endswith(_SENTENCE_ENDS) and content.first not in '{["'
+            is_apart = (
+                mark is REASONING or cursor.before(cursor.at).endswith(_SENTENCE_ENDS)
+            ) and content.first not in '{["'
             if not is_apart and (ends := self.turn_ends(self.end)) < 0:
                 return ends
         self.repair = f"{' '.join(cursor.text[cursor.at : self.end].split())} was stray"

@@ -11,6 +11,7 @@ from functools import partial
 from msgspec import Struct
 
 from chatcodec.base.records import Tool
+from chatcodec.formats.records import fill
 from chatcodec.parsing.arguments import expects
 from chatcodec.parsing.call_syntax import CallForm, PairForm, PairSyntax
 from chatcodec.parsing.cursor import Broken, Cursor, Reading
@@ -236,6 +237,10 @@ class PairReader:
             self._cursor, self._values, pattern, self._key, delimiter, padded, closes, self._key_at, slips, is_declared
         )
         yield from reader.read(write, sink)
+        if not self._call:  # No slips are looked for inside a nested value.
+            value = self._cursor.before(self._cursor.at).removesuffix(fill(pattern.written_closer, key=self._key))
+            if value.endswith(tuple(self._syntax.markers)):
+                raise Broken("a nested value ends with the call's own markup")
 
     def _literal(self, sink: Draft, types: set[str]) -> Reading[None]:
         cursor, record, values = self._cursor, self._record, self._values

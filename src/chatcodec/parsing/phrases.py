@@ -132,6 +132,8 @@ class PhraseMatcher(Struct):
     """Those that hold the call's name, and can be stray as a repeat."""
     choices: Callable[[str, Mapping[str, str]], Iterable[str]]
     """Gives the names or the keys that a slot may hold, given the slots so far."""
+    any_key: bool = False
+    """Any word will do as a key, besides those."""
 
     def exactly(self, literal: str, at: int) -> int:
         end = exactly(literal, self.text, at)
@@ -210,6 +212,8 @@ class PhraseMatcher(Struct):
             values: Iterable[str] = [found[0]] if (found := _RUNS[slot](self.text, at)) else ()
         else:
             values = [slots[slot]] if slot in slots else self.choices(slot, slots)
+        if slot == "key" and self.any_key and slot not in slots and (end := self._word(at)) > at:
+            values = [*values, self.text[at:end]]
         initial = self.text[at : at + 1]
         for value in sorted((value for value in values if value.startswith(initial)), key=len, reverse=True):
             if (end := self.exactly(value + piece.quote, at)) >= 0:
@@ -239,6 +243,8 @@ class PhraseMatcher(Struct):
         elif piece.kind == "marker":
             tag = self.text[at : max(at, self._tag(at))]
             ends = [at + len(tag)] if tag not in self.markers and are_alike(piece.text, tag) else []
+        elif piece.kind == "lead" and self.exactly("<", at) >= 0 and (end := self._word(at + 1)) > at:
+            ends = [end] if are_alike(piece.text, self.text[at:end]) else []
         elif piece.kind == "word" and (end := self._word(at)) > at:
             # A header's later words, such as a content type, say nothing that matters here.
             is_free = phrase.role in _HEADERS and place > phrase.told

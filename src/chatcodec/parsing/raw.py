@@ -45,6 +45,8 @@ class RawReader(Struct):
     _slips: Callable[[int], Slip | int]
     _is_declared: Callable[[str], bool]
     _slip: Slip | None = None
+    _is_suspect: bool = False
+    """The head that raised the doubt looks so real that the value cannot stand with it unclosed."""
 
     def read(self, write: Callable[[str], object], sink: Draft | None = None) -> Reading[None]:
         cursor, values = self._cursor, self._values
@@ -59,7 +61,7 @@ class RawReader(Struct):
                     cursor.at = self._closes(cursor.text, cursor.at)
                     return
                 cursor.rewind(start)
-            if slip is None and not self._pair.is_keyed:
+            if slip is None and not self._is_suspect:
                 write(cursor.take(cursor.at + len(held) + 1))
                 continue
             if slip is None or (slip.follower == "text" and not slip.intact):
@@ -104,6 +106,7 @@ class RawReader(Struct):
         self._slip = slip if isinstance(slip, Slip) and (is_placed or slip.follower == "end") else None
         if self._slip and not self._slip.match.slip:
             self._slip = None
+        self._is_suspect = isinstance(key, str) and bool(is_placed) and (self._pair.is_keyed or self._is_declared(key))
         return DOUBT if self._slip or isinstance(key, str) else NO
 
     def _head(self, text: str, at: int) -> str | int:
@@ -139,9 +142,7 @@ class RawReader(Struct):
             if legal >= 0:
                 stack.pop()
                 closed_one = True
-            elif cursor.starts_spelled(at):
-                pass
-            elif isinstance(key, str) and not is_mentioned(cursor.before(at)):
+            elif isinstance(key, str) and not (cursor.starts_spelled(at) or is_mentioned(cursor.before(at))):
                 stack.append(closed_one and self._is_declared(key))
             elif mere >= 0 and stack and not stack[-1]:
                 stack.pop()

@@ -87,6 +87,8 @@ class SlipFinder(Struct):
             if pair.is_keyed:
                 matcher.markers = [*matcher.markers, *markers_in(fill(pair.written_closer, **slots))]
             for closed in matcher.read(pair.closer_phrase, start, strays=False):
+                # After a whole closer, even a key that is not declared shows that the value is over.
+                matcher.any_key = not (closed.slip or pair.quote) and pair.is_marked
                 for step in self._steps(matcher, closed, call, closed.at > at):
                     yield Slip(closed.at, step.match, follower=step.follower, intact=not closed.slip)
 
@@ -105,8 +107,11 @@ class SlipFinder(Struct):
 
         def readings(matcher: PhraseMatcher, start: Match) -> Iterator[Slip]:
             matcher.markers = self._syntax.block_markers
-            for opener, mark in self._syntax.opener_phrases if openers else ():
-                yield from (Slip(m.at, m, mark=mark) for m in matcher.read(opener, start) if m.marked)
+            phrases = self._syntax.opener_phrases if openers else []
+            found = [
+                Slip(m.at, m, mark=mark) for opener, mark in phrases for m in matcher.read(opener, start) if m.marked
+            ]
+            yield from sorted(found, key=lambda slip: bool(slip.match.left_out))
             for closer in self._syntax.closer_phrases:
                 for closed in matcher.read(closer, start, openers):
                     for after in self._blocks(matcher, closed):
@@ -168,12 +173,14 @@ class SlipFinder(Struct):
         self._seen = ()
         foreign = () if start.slip else calls.foreign_patterns
         for call in (*calls.patterns, *foreign):
-            first = replace(start, slip="the call was written as a JSON object") if call in foreign else start
+            first = replace(start, slip="the call was written as JSON of another shape") if call in foreign else start
             for head in matcher.read(call.head_phrase, first, strays):
                 if call.body is None:
                     bodies = [head]
                 elif calls.pairs and call.body == "args":
-                    bodies = [step.match for step in self._steps(matcher, head, call, True)][:1]
+                    # A head that has shown a marker stands on its own, so the first pair may have a slip too.
+                    steps = self._steps(matcher, replace(head, slip="") if head.marked else head, call, True)
+                    bodies = [replace(head, at=step.match.at) if head.slip else step.match for step in steps][:1]
                 else:
                     bodies = [body for body in matcher.read(_OBJECT, head, head.at > start.at) if body.left_out != "{"]
                 for body in bodies:

@@ -78,6 +78,13 @@ def test_no_reasoning_is_lost(name):
         assert any("reasoning was left out" in note for each in samples for note in each.adaptations) == (not block)
 
 
+def test_inline_reasoning_in_a_text_part_is_not_lost(name):
+    template, tokenizer = load(name)
+    ask, answer = thinking(chat(1), template.format.reasoning)
+    encoded = template.encode([ask, say("assistant", [{"type": "text", "text": answer["content"]}])], None, tokenizer)
+    check_turn(template, tokenizer, [ask, answer], None, encoded, 1)
+
+
 def test_a_turn_that_is_vouched_for_would_pass_its_own_check(name, monkeypatch):
     template, tokenizer = load(name)
     loops = [*chat(3), *loop("abc"), *loop("defg")]

@@ -29,6 +29,13 @@ EARLIER = [say("user", "Hi"), say("assistant", "Hello")]
         ({"prompt": "Ask", "completion": json.dumps([GOOD])}, [], [ASK, say("assistant", json.dumps([GOOD]))]),
         ({"prompt": "Ask", "response": "Good", "thinking": "Why"}, [], [ASK, GOOD | {"reasoning_content": "Why"}]),
         ([ASK, say("assistant", "Why", channel="analysis"), GOOD], [], [ASK, GOOD | {"reasoning_content": "Why"}]),
+        ([ASK, GOOD | {"reasoning_details": [{"text": "Why"}]}], [], [ASK, GOOD | {"reasoning_content": "Why"}]),
+        ({"prompt": json.dumps([ASK], indent=1), "completion": "Good"}, [], [ASK, GOOD]),
+        (
+            {"prompt": '[{"id": 1, "role": "user"}]', "response": "Good"},
+            [],
+            [say("user", '[{"id": 1, "role": "user"}]'), GOOD],
+        ),
         ([ASK, GOOD | {"thought": "Why"}], [], [ASK, GOOD | {"reasoning_content": "Why"}]),
         ({"q": "Ask", "a": "Good", "answer": "4"}, ["--column", "prompt=q", "--column", "response=a"], [ASK, GOOD]),
         ([say("Ann", "Ask"), say("Bob", "Good")], ["--role", "Ann=user", "--role", "Bob=assistant"], [ASK, GOOD]),

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from chatcodec.base.errors import RequestError
 from chatcodec.base.records import Json
 from chatcodec.learning import Rendered
-from chatcodec.masks.thoughts import split_reasoning, text_of
+from chatcodec.masks.thoughts import split_reasoning, tags_in, text_of
 from chatcodec.masks.traits import traits_of
 from chatcodec.request import structure
 from chatcodec.request.dialect import STANDARD_ROLES, Notes
@@ -53,10 +53,11 @@ class Conversation:
 
     def regroup(self) -> None:
         """Make one message of each turn."""
-        previous, has_runs, has_parallel_calls = None, False, False
+        previous, has_runs, has_parallel_calls, has_parts = None, False, False, False
         for at, message in enumerate(self.messages):
             if (role := message["role"]) == "assistant":
                 has_runs |= role == previous
+                has_parts |= type(message.get("content")) is list
                 has_parallel_calls |= len(message.get("tool_calls") or ()) > 1
             elif role not in STANDARD_ROLES and role not in self.given.profile.program.survey.literals:
                 for meant in get_close_matches(role.strip().lower(), STANDARD_ROLES, 1, 0.75):
@@ -64,6 +65,11 @@ class Conversation:
                         f"{role!r} is no role of this template; is it {meant!r}?", f"messages[{at}].role"
                     )
             previous = role
+        if (
+            has_parts
+            and (messages := [_with_tags_in_text(each, self.inline) for each in self.messages]) != self.messages
+        ):
+            self._change(messages=messages)
         if has_runs:
             self._join()
         if has_runs or has_parallel_calls:
@@ -168,6 +174,15 @@ def _later(earlier: tuple[str, ...], words: tuple[str, ...]) -> tuple[str, ...]:
 def calls_of(message: Json) -> list[Json]:
     older = message.get("function_call")
     return message.get("tool_calls") or ([{"type": "function", "function": older}] if older else [])
+
+
+def _with_tags_in_text(message: Json, inline: InlineReasoning) -> Json:
+    """Reasoning in tags is found only in a content that is one text."""
+    parts = message.get("content")
+    if message["role"] != "assistant" or type(parts) is not list:
+        return message
+    is_text = all(type(part) is str or part.get("type") in (None, "text", "output_text") for part in parts)
+    return message | {"content": text_of(parts)} if is_text and tags_in(text_of(parts), inline)[1] else message
 
 
 def _is_one_turn(first: Json, second: Json, inline: InlineReasoning) -> bool:

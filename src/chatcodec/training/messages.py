@@ -100,6 +100,10 @@ def _find_reasoning(message: Json, speaker: str) -> None:
     if speaker in _THOUGHTS or message.get("channel") in _THOUGHTS:
         message.pop("channel", None)
         message["reasoning_content"], message["content"] = message.get("content"), ""
+    for key in ("reasoning_details", "thinking_blocks"):  # As gateways log it.
+        blocks = [each for each in message[key] if type(each) is dict] if type(message.get(key)) is list else []
+        if text := "".join(str(each.get("text") or each.get("thinking") or "") for each in blocks):
+            message["reasoning_content"] = text
     for key in _THOUGHTS:
         if message.get(key) and key not in REASONING_KEYS:
             message["reasoning_content"] = message.pop(key)

@@ -29,7 +29,8 @@ _VERDICTS = {
 }
 _SWITCHES = _VERDICTS | {"on": True, "off": False}
 _MESSAGES_AS_TEXT = re.compile(
-    r"""\[?\s*\{.{0,2000}?["'](role|from)["']\s*:\s*["'](system|user|human|assistant|gpt)["']"""
+    r"""(?s)\[\s*\{\s*(?=["'](role|from|content|value)["'])"""
+    r""".*?["'](role|from)["']\s*:\s*["'](system|user|human|assistant|gpt)["']"""
 )
 _USUAL_PAIRS = ({"prompt", "completion"}, {"instruction", "output"})
 """A row that has one of these pairs of columns is read by them, whatever others could serve."""
@@ -163,7 +164,7 @@ class RowReader:
     def _turns(self, cells: _Cells, purpose: str, role: str | None) -> list[Json]:
         """A column as messages. Mere text is said by `role`."""
         name, value = cells.take(purpose)
-        if type(value) is str and (role is None or (value[-1] in "]}" and _is_messages(value, role, cells))):
+        if type(value) is str and (role is None or (value[-1] == "]" and _is_messages(value, role, cells))):
             value = decoded(value, name)
         if role and type(value) in (str, int):
             return [{"role": role, "content": str(value)}]

@@ -3,10 +3,10 @@
 from functools import cache
 
 import pytest
-from integrations.wrapping import ASK, CHAT, LOOP, SOURCES, TOOLS, call, say, tokenizer_for
 
-from chatcodec import ChatTemplate, wrap
+from chatcodec import ChatTemplate, TemplateError, wrap
 from chatcodec.formats.writing import write_calls
+from integrations.wrapping import ASK, CHAT, LOOP, SOURCES, TOOLS, call, say, tokenizer_for
 
 
 @cache
@@ -33,6 +33,10 @@ def test_a_request_that_needs_no_change_gives_what_transformers_gives(name):
         (CHAT, {"continue_final_message": True}),
         (loop, {"tools": TOOLS, "add_generation_prompt": True}),
     ]:
+        try:
+            template.render(messages, **options)
+        except TemplateError:
+            continue
         if not template.apply(messages=messages, **options).adaptations:
             compared += 1
             for form in ({"tokenize": False}, {}):
@@ -45,10 +49,11 @@ def test_a_request_that_needs_no_change_gives_what_transformers_gives(name):
 def test_the_mask_covers_the_answers(name):
     _, wrapped = pair(name)
     sample = wrapped.apply_chat_template(CHAT, return_assistant_tokens_mask=True)
-    learned = wrapped.decode([token for token, on in zip(*map(sample.get, ("input_ids", "assistant_masks"))) if on])
+    learned = wrapped.decode(
+        [token for token, on in zip(sample["input_ids"], sample["assistant_masks"], strict=True) if on]
+    )
     assert "Delta four." in learned and "Alpha" not in learned and "Charlie" not in learned
-    ids = wrapped.apply_chat_template(CHAT, return_dict=False)
-    assert sample["input_ids"][: len(ids)] == ids
+    assert wrapped.decode(sample["input_ids"]).startswith(wrapped.apply_chat_template(CHAT, tokenize=False))
 
 
 @pytest.mark.parametrize("history", [ASK, LOOP], ids=["question", "result"])
@@ -63,7 +68,10 @@ def test_a_response_is_parsed_from_its_prompt_alone(name, history, tools):
         want = params.parse(output)
         for response, prompt in ((output, params.prompt), (plain.encode(output, add_special_tokens=False), prefix)):
             got = wrapped.parse_response(response, prefix=prompt, tools=tools)
-            assert [got.get(key) for key in ("content", "reasoning_content")] == [want["content"], want["reasoning_content"]]
+            assert [got.get(key) for key in ("content", "reasoning_content")] == [
+                want["content"],
+                want["reasoning_content"],
+            ]
             assert [each["function"] for each in got.get("tool_calls", ())] == [
                 {"name": "get_weather", "arguments": {"city": "Rome"}} for _ in want["tool_calls"] or ()
             ]

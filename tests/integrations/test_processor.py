@@ -10,10 +10,10 @@ import pytest
 pytest.importorskip("torchvision")
 
 import transformers
-from integrations.wrapping import TOOLS, say, tokenizer_for
 from PIL import Image
 
 from chatcodec import ChatError, ChatTemplate, MediaCollator, wrap
+from integrations.wrapping import TOOLS, say, tokenizer_for
 
 RED, BLUE = Image.new("RGB", (64, 64), "red"), Image.new("RGB", (96, 48), "blue")
 TENSORS = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
@@ -41,7 +41,9 @@ def learned(processor, batch, at=0):
 
 
 def assert_same(got, want):
-    assert {key: got[key].tolist() for key in want if key != "pixel_values"} == {key: want[key].tolist() for key in want if key != "pixel_values"}
+    assert {key: got[key].tolist() for key in want if key != "pixel_values"} == {
+        key: want[key].tolist() for key in want if key != "pixel_values"
+    }
     assert "pixel_values" not in want or got["pixel_values"].equal(want["pixel_values"])
 
 
@@ -66,11 +68,17 @@ def test_masks_line_up_with_the_processors_ids(plain, wrapped, side):
     assert wrapped.apply_chat_template(batch) == plain.apply_chat_template(batch)
 
 
-@pytest.mark.parametrize(("cut", "kept"), [(1, " Red.<end_of_utterance>"), (3, " Red"), (7, "")])
-def test_masks_are_truncated_with_the_ids(plain, wrapped, cut, kept):
+@pytest.mark.parametrize(
+    ("side", "cut", "kept"), [("left", 2, " Red.<end_of_utterance>"), ("right", 3, " Red"), ("right", 7, "")]
+)
+def test_masks_are_truncated_with_the_ids(plain, wrapped, side, cut, kept, monkeypatch):
+    monkeypatch.setattr(wrapped.tokenizer, "truncation_side", side)
     size = len(plain.apply_chat_template(chat(), tokenize=True)[0])
     options = {"processor_kwargs": {"truncation": True, "max_length": size - cut}}
-    assert learned(plain, wrapped.apply_chat_template(chat(), return_assistant_tokens_mask=True, **TENSORS, **options)) == kept
+    assert (
+        learned(plain, wrapped.apply_chat_template(chat(), return_assistant_tokens_mask=True, **TENSORS, **options))
+        == kept
+    )
 
 
 def test_input_forges_no_placeholder_or_stop(plain, wrapped):
@@ -85,7 +93,10 @@ def test_input_forges_no_placeholder_or_stop(plain, wrapped):
 
 def test_openais_parts_and_plain_strings(plain, wrapped):
     RED.save(file := io.BytesIO(), "PNG")
-    part = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()}}
+    part = {
+        "type": "image_url",
+        "image_url": {"url": "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()},
+    }
     messages = [say("user", [part, text("What colour?")]), say("assistant", "Red.")]
     assert_same(wrapped.apply_chat_template(messages, **TENSORS), plain.apply_chat_template(chat(), **TENSORS))
 
@@ -93,7 +104,9 @@ def test_openais_parts_and_plain_strings(plain, wrapped):
 def test_it_pickles_saves_and_parses(plain, wrapped, tmp_path):
     twin = pickle.loads(pickle.dumps(wrapped))
     prompt = twin.apply_chat_template(chat()[:1], tools=TOOLS, add_generation_prompt=True)
-    message = twin.parse_response('<tool_call>\n{"name": "get_weather", "arguments": {"city": "Rome"}}\n</tool_call>', prefix=prompt)
+    message = twin.parse_response(
+        '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Rome"}}\n</tool_call>', prefix=prompt
+    )
     assert isinstance(twin, type(plain)) and message["tool_calls"][0]["function"]["arguments"] == {"city": "Rome"}
     for name, each in (("plain", plain), ("wrapped", twin)):
         each.save_pretrained(tmp_path / name)
@@ -102,7 +115,7 @@ def test_it_pickles_saves_and_parses(plain, wrapped, tmp_path):
 
 
 def test_a_missing_picture_is_named(wrapped, tmp_path):
-    with pytest.raises(ChatError, match="gone.png"):
+    with pytest.raises(ChatError, match=r"gone\.png"):
         wrapped.apply_chat_template(chat("What?", str(tmp_path / "gone.png")), **TENSORS)
 
 
@@ -112,7 +125,9 @@ def vision_processor(tokenizer):
 
 
 def audio_processor(tokenizer):
-    return transformers.Qwen2AudioProcessor(transformers.WhisperFeatureExtractor(), tokenizer, chat_template=MEDIA_TEMPLATE)
+    return transformers.Qwen2AudioProcessor(
+        transformers.WhisperFeatureExtractor(), tokenizer, chat_template=MEDIA_TEMPLATE
+    )
 
 
 @pytest.mark.parametrize(
@@ -130,7 +145,11 @@ def test_no_placeholder_is_trained_on_even_in_an_answer(build, medium, source, p
     got = wrap(plain).apply_chat_template(messages, return_assistant_tokens_mask=True, **TENSORS)
     assert_same(got, plain.apply_chat_template(messages, **TENSORS))
     assert plain.decode(got["input_ids"][0]).count(placeholder) > 2
-    assert placeholder not in (said := learned(plain, got)) and said.startswith("Here") and said.endswith("it is.<|im_end|>")
+    assert (
+        placeholder not in (said := learned(plain, got))
+        and said.startswith("Here")
+        and said.endswith("it is.<|im_end|>")
+    )
     batch = MediaCollator(plain)([ChatTemplate.from_tokenizer(plain).encode(messages)])
     assert batch["input_ids"].equal(got["input_ids"]) and learned(plain, batch) == said
 

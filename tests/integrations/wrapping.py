@@ -44,4 +44,6 @@ def tokenizer_for(name, source=None, kind="byte-level", **settings):
     texts = "".join(source.values()) if isinstance(source, dict) else source
     markers = set(MARKER.findall(texts))
     backend.add_tokens([AddedToken(each, special="|" in each, normalized=False) for each in sorted(markers)])
-    return PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=source, pad_token="<|pad|>", **names | settings)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, chat_template=source, pad_token="<|pad|>", **names | settings
+    )

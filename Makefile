@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 LLAMA_CPP_PYTHON := 0.3.38
 CONVERT := $(BIN)/python $(CACHE)/llama_cpp_python-$(LLAMA_CPP_PYTHON)/vendor/llama.cpp/convert_hf_to_gguf.py
-CORE := jinja request learning formats parsing grammar tokens loading masks server
+CORE := jinja request learning schema formats parsing grammar tokens loading masks server
 
 .PHONY: demo tool-call test test-plain test-hosted lint test-engines test-images test-vllm test-sglang test-clients test-trainers bench
 
@@ -77,7 +77,7 @@ $(VENV)/test $(VENV)/dev: pyproject.toml | $(BIN)/python
 
 $(VENV)-plain/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable . gguf jsonschema pytest
+	$(@D)/bin/python -m pip install --quiet --editable ".[sentencepiece]" gguf jsonschema mistral-common psutil pytest tiktoken
 	touch $@
 
 $(VENV)-hosted/ready: pyproject.toml

@@ -11,10 +11,10 @@ class Limits(Struct, frozen=True, kw_only=True):
     nesting: int = 100
     """Levels of lists and objects in a request, a schema or a call's arguments."""
     steps: int = 10_000_000
-    """Work in one render. A step is about one statement."""
+    """Work and memory in one render. A step is about one statement, or 32 bytes."""
     steps_per_byte: int = 200
     seconds: float = 2.0
-    """CPU time of one render, for templates whose single steps are slow."""
+    """CPU time of one render, as a backstop."""
     seconds_per_megabyte: float = 4.0
     output_chars: int = 4_000_000
     """The length of the prompt, and of any text or list that the template builds on the way."""

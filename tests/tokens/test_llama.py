@@ -10,10 +10,13 @@ from chatcodec.base.errors import LoadError
 from chatcodec.base.records import PromptPart
 from chatcodec.loading import read_object
 from chatcodec.tokens import as_tokenizer, load_tokenizer
-from chatcodec.tokens.llama_merges import _STEPS
-from vocabularies import MARKERS, joined, untidy_parts, write_gguf
+from chatcodec.tokens.llama_families import FAMILIES
+from vocabularies import MARKERS, SYMBOLS, joined, untidy_parts, write_gguf
 
 llama_cpp = pytest.importorskip("llama_cpp")
+UNITS = [*"aZéÉяЯǅʰḀაＡａ東龦あー한कि\u0301', ./_$~！“。…€🙂07²٣३Ⅳ１\0\x1c\u200d\ue000", "'s", "'LL", "123"]
+UNITS += [*"    \t\n\n\r\v\x85\xa0\u2003\u2028\u3000"]
+"""Some of each class of characters that a family's patterns tell apart."""
 
 
 @pytest.fixture(params=["byte-level", "prepend"])
@@ -36,13 +39,45 @@ def test_ordinary_text_gets_llama_cpps_ids(path):
     assert_same_ids(open_llama(path))
 
 
-@pytest.mark.parametrize("family", [*_STEPS, "tekken"])
+@pytest.mark.parametrize("family", [*FAMILIES, "falcon"])
 def test_the_quick_way_gives_llama_cpps_ids(tmp_path, family, monkeypatch):
     llama = open_llama(write_gguf(tmp_path / "model.gguf"), kv_overrides={"tokenizer.ggml.pre": family})
     assert_same_ids(llama)
     monkeypatch.setattr(llama_cpp, "llama_tokenize", None)
-    with contextlib.nullcontext() if family in _STEPS else pytest.raises(TypeError):
+    with contextlib.nullcontext() if family in FAMILIES else pytest.raises(TypeError):
         assert as_tokenizer(llama).encode([PromptPart("without llama.cpp", True)])
+
+
+@pytest.fixture(scope="module")
+def pairs_path(tmp_path_factory):
+    """Any two bytes merge, in a random order, so a word that ends in the wrong place shows in the ids."""
+    import gguf
+
+    path, symbols = tmp_path_factory.mktemp("pairs") / "model.gguf", list(SYMBOLS.values())
+    used = [SYMBOLS[byte] for byte in sorted({*"".join(UNITS).encode()})]
+    pairs = [(left, right) for left in used for right in used]
+    random.Random(0).shuffle(pairs)
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list([*symbols, *map("".join, pairs)])
+    writer.add_token_merges(list(map(" ".join, pairs)))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return path
+
+
+@pytest.mark.parametrize("family", {repr(steps): name for name, steps in FAMILIES.items()}.values())
+def test_words_end_where_llama_cpp_ends_them(pairs_path, family, monkeypatch):
+    llama, rng = open_llama(pairs_path, kv_overrides={"tokenizer.ggml.pre": family}), random.Random(0)
+    texts = ["".join(rng.choices(rng.sample(UNITS, rng.randint(2, 12)), k=60)) for _ in range(300)]
+    expected = [llama.tokenize(text.encode(), add_bos=False) for text in texts]
+    ours = as_tokenizer(llama)
+    ours.encode([PromptPart("built", True)])
+    monkeypatch.setattr(llama_cpp, "llama_tokenize", None)
+    for text, ids in zip(texts, expected, strict=True):
+        assert ours.encode([PromptPart(text, True)]) == ids, text
 
 
 def test_input_never_becomes_a_control_token(path):
@@ -115,7 +150,7 @@ def test_a_damaged_file_does_not_abort_the_process(path, damage, fault):
 
 @pytest.mark.parametrize("unit", ["a", " ", "1", "!_", "東"])
 def test_a_long_run_does_not_crash_llama_cpp(tmp_path, unit):
-    llama = open_llama(write_gguf(tmp_path / "model.gguf"), kv_overrides={"tokenizer.ggml.pre": "deepseek-llm"})
+    llama = open_llama(write_gguf(tmp_path / "model.gguf"), kv_overrides={"tokenizer.ggml.pre": "falcon"})
     ours, text = as_tokenizer(llama), "x." + unit * 60_000
     assert ours.decode(ours.encode([PromptPart(text, True)])) == text
     minified = '{"name":[12,"hello"]},' * 1000

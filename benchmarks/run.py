@@ -25,6 +25,7 @@ TIMED = (
 )
 PARTS = {part.__name__: part for part in TIMED}
 PARTS |= {"datasets": partial(script, "datasets_speed.py"), "server": partial(script, "server_speed.py")}
+PARTS["wrapper"] = partial(script, "wrapper_speed.py")
 
 if __name__ == "__main__":
     if not PARTS.keys() >= set(sys.argv[1:]):

@@ -13,7 +13,7 @@ import transformers
 from PIL import Image
 
 from chatcodec import ChatError, ChatTemplate, MediaCollator, wrap
-from integrations.wrapping import TOOLS, say, tokenizer_for
+from integrations.wrapping import ASK, TOOLS, call, say, tokenizer_for
 
 RED, BLUE = Image.new("RGB", (64, 64), "red"), Image.new("RGB", (96, 48), "blue")
 TENSORS = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
@@ -114,6 +114,23 @@ def test_it_pickles_saves_and_parses(plain, wrapped, tmp_path):
     assert files[0] == files[1]
 
 
+def test_pictures_move_with_results_that_are_put_in_the_order_of_their_calls():
+    calls = "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}<|im_end|>"
+    wrapped = wrap(
+        vision_processor(tokenizer_for("tagged_json", source := MEDIA_TEMPLATE.replace("<|im_end|>", calls)))
+    )
+    wrapped.chat_template = source
+    turn = say("assistant", None, tool_calls=[call({}, id="red"), call({}, id="blue")])
+    red, blue = (
+        say("tool", [text(name), {"type": "image", "image": image}], tool_call_id=name)
+        for name, image in (("red", RED), ("blue", BLUE))
+    )
+    got, want = (
+        wrapped.apply_chat_template([*ASK, turn, *results], **TENSORS) for results in ((blue, red), (red, blue))
+    )
+    assert_same(got, want)
+
+
 def test_a_missing_picture_is_named(wrapped, tmp_path):
     with pytest.raises(ChatError, match=r"gone\.png"):
         wrapped.apply_chat_template(chat("What?", str(tmp_path / "gone.png")), **TENSORS)
@@ -159,6 +176,21 @@ def test_the_collator_expands_encoded_rows(plain, wrapped):
     batch = MediaCollator(plain)(list(map(ChatTemplate.from_tokenizer(plain).encode, chats)))
     assert_same(batch, wrapped.apply_chat_template(chats, **TENSORS, processor_kwargs={"padding": True}))
     assert [learned(plain, batch, at) for at in range(3)] == [" Red.<end_of_utterance>"] * 3
+
+
+def test_the_collator_reads_each_form_of_a_stored_picture(plain, tmp_path):
+    RED.save(path := tmp_path / "red.png")
+    row = vars(ChatTemplate.from_tokenizer(plain).encode(chat()))
+    forms = [
+        RED,
+        path,
+        str(path),
+        path.read_bytes(),
+        {"bytes": path.read_bytes(), "path": "x.png"},
+        {"bytes": None, "path": str(path)},
+    ]
+    first, *others = MediaCollator(plain)([row | {"images": [form]} for form in forms])["pixel_values"]
+    assert all(map(first.equal, others))
 
 
 def test_the_collator_refuses_a_row_that_has_lost_its_pictures(plain):

@@ -100,6 +100,22 @@ def test_named_templates_and_variables():
         assert wrapped.apply_chat_template(ASK, **options) == plain.apply_chat_template(ASK, **options)
 
 
+def test_named_templates_can_be_changed_in_place(tmp_path):
+    wrapped = wrap(tokenizer_for("tagged_json", {"default": BARE}))
+    wrapped.chat_template["other"] = "X" + BARE
+    assert wrapped.apply_chat_template(ASK, chat_template="other", tokenize=False).startswith("X<|im_start|>")
+    wrapped.save_pretrained(tmp_path)
+    assert AutoTokenizer.from_pretrained(tmp_path).chat_template == {"default": BARE, "other": "X" + BARE}
+
+
+def test_a_data_set_is_mapped_in_processes_and_not_taken_from_the_originals_cache(plain, wrapped):
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_dict({"messages": [FORGED, ASK]})
+    mapped = rows.map(wrapped.apply_chat_template, input_columns="messages", num_proc=2)
+    assert mapped[0]["input_ids"] == wrapped.apply_chat_template(FORGED)["input_ids"]
+    assert len({datasets.fingerprint.Hasher.hash(each) for each in (plain, wrapped, wrap(plain))}) == 2
+
+
 @pytest.mark.parametrize("end", ["", "\n", "\n\n", "\r\n", "\n  ", "{% if 1 %}x{% endif %}\n\n"])
 def test_the_comment_in_the_attribute_changes_no_render(end):
     plain = tokenizer_for("tagged_json", BARE + end)

@@ -1,7 +1,7 @@
 """Renders the conversations of one `apply_chat_template` call: to text, or to safe ids with their masks."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from chatcodec.loading.folder import named_templates
 from chatcodec.masks.conversation import Conversation
 from chatcodec.masks.drafts import as_rendered
 from chatcodec.masks.flags import untrained_messages
+from chatcodec.masks.media import media_in
 from chatcodec.masks.policy import MaskPolicy
 from chatcodec.masks.thoughts import text_of
 from chatcodec.masks.tokenizing import Tokenizing
@@ -34,6 +35,8 @@ class Row(NamedTuple):
     text: str
     ids: list[int]
     mask: list[int] | None = None
+    media_order: Sequence[int] = ()
+    """The messages that have media, in the order that the template got them. Fitting a request can move results."""
 
 
 def pipeline_for(templates: Any, asked: Any, special_tokens: Json, settings: Settings) -> Pipeline:
@@ -42,7 +45,7 @@ def pipeline_for(templates: Any, asked: Any, special_tokens: Json, settings: Set
     if asked is not None and not isinstance(asked, str):
         raise ArgumentError("must be the name of a template, or Jinja text", "chat_template")
     if asked is not None and not (isinstance(templates, dict) and asked in sources):
-        sources, asked = {"default": uncommented(asked)}, None
+        sources, asked = {"default": asked}, None
     if not sources:
         raise LoadError("this tokenizer has no chat template: set its `chat_template`, or pass one")
     return _pipeline(tuple(sources.items()), asked, tuple(special_tokens.items()), settings)
@@ -52,7 +55,7 @@ def pipeline_for(templates: Any, asked: Any, special_tokens: Json, settings: Set
 def _pipeline(sources: _Pairs, name: str | None, special_tokens: _Pairs, settings: Settings) -> Pipeline:
     """Copies of a tokenizer, such as those that a worker unpickles, share what is learned."""
     options: Json = dict(special_tokens) | settings._asdict()
-    return pipeline_of(ChatTemplate(dict(sources), name=name, **options))
+    return pipeline_of(ChatTemplate({key: uncommented(source) for key, source in sources}, name=name, **options))
 
 
 def take_special_tokens(variables: Json) -> Json:
@@ -101,15 +104,18 @@ class ChatRenderer:
     def text(self, messages: Any) -> str:
         return self._pipeline.prepare(self._request(messages), None, ()).text
 
-    def row(self, messages: Any, tokenizer: Tokenizer, is_trusted: bool) -> Row:
+    def row(self, messages: Any, tokenizer: Tokenizer, is_trusted: bool, with_media: bool = False) -> Row:
         """If the conversation `is_trusted`, a control token counts wherever it is written."""
         request = self._request(messages)
-        if self._with_masks or self._answers_with_markers(request):
-            return self._row_by_turns(request, tokenizer, is_trusted)
-        rendered = self._pipeline.prepare(request, None, ())
-        parts = [PromptPart(rendered.text, False)] if is_trusted else spans.prompt_parts(rendered.pieces)
-        ids = tokenizer.encode(parts)
-        return Row(rendered.text, self._before_result(request, ids, tokenizer) if _is_bare_call(request) else ids)
+        if self._with_masks or with_media or self._answers_with_markers(request):
+            row = self._row_by_turns(request, tokenizer, is_trusted)
+        else:
+            rendered = self._pipeline.prepare(request, None, ())
+            parts = [PromptPart(rendered.text, False)] if is_trusted else spans.prompt_parts(rendered.pieces)
+            row = Row(rendered.text, tokenizer.encode(parts))
+        if _is_bare_call(request) and not self._with_masks:
+            return row._replace(ids=self._before_result(request, row.ids, tokenizer))
+        return row
 
     def _request(self, messages: Any) -> Request:
         return Request(message_list(messages), *self._shared)
@@ -140,7 +146,9 @@ class ChatRenderer:
         for start, end in trained:
             first, last = places[start][0], places[end][1]
             mask[first:last] = [1] * (last - first)
-        return Row(text, ids, mask if self._with_masks else None)
+        sources = (medium.source for medium in media_in(rendered.variables["messages"]))
+        order = dict.fromkeys(source.message for source in sources if type(source) is spans.Tagged)
+        return Row(text, ids, mask if self._with_masks else None, list(order))
 
     def _before_result(self, request: Request, ids: list[int], tokenizer: Tokenizer) -> list[int]:
         """The ids up to the end of the call, as they are once its result follows.

@@ -1,11 +1,11 @@
 """`MediaCollator`: makes a batch for a multimodal model from rows of `encode` or `chatcodec dataset`."""
 
+import os
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from io import BytesIO
 from typing import Any
 
 from chatcodec.base.errors import LoadError
-from chatcodec.base.records import Json
 from chatcodec.integrations.transformers.alignment import restore, stand_in
 from chatcodec.integrations.transformers.chats import Row
 from chatcodec.integrations.transformers.processor import placeholder_ids
@@ -65,18 +65,22 @@ def _row(fields: Mapping[str, Any], ours: Tokenizer, placeholders: frozenset[int
     return Row(ours.decode(ids), ids, mask)
 
 
-def _media(fields: Mapping[str, Any], name: str) -> list[Any]:
-    if (many := fields.get(f"{name}s")) is not None:
-        return list(many) if isinstance(many, (list, tuple)) else [many]
-    return [] if fields.get(name) is None else [fields[name]]
+def _media(fields: Mapping[str, Any], kind: str) -> list[Any]:
+    given = fields.get(f"{kind}s", fields.get(kind))
+    sources = given if isinstance(given, (list, tuple)) else [] if given is None else [given]
+    return [_loadable(source, kind) for source in sources]
+
+
+def _loadable(source: Any, kind: str) -> Any:
+    """Data sets store a medium as its file's bytes, or as `{"bytes": ..., "path": ...}`."""
+    if isinstance(source, dict):
+        source = source.get("bytes") or source.get("path") or source
+    if isinstance(source, bytes):
+        return f"data:{kind}/*;base64,{b64encode(source).decode()}"
+    return os.fspath(source) if isinstance(source, os.PathLike) else source
 
 
 def _image(source: Any) -> Any:
-    """Data sets store an image as its file's bytes, or as `{"bytes": ..., "path": ...}`."""
-    from PIL import Image
     from transformers.image_utils import load_image
 
-    stored: Json = source if isinstance(source, dict) else {}
-    source = stored.get("bytes") or stored.get("path") or source
-    source = Image.open(BytesIO(source)) if isinstance(source, bytes) else source
-    return load_image(source) if isinstance(source, str | Image.Image) else source
+    return load_image(source) if isinstance(source, str) else source

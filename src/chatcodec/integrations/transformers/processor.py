@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from chatcodec.base.records import Json
-from chatcodec.integrations.transformers.alignment import restore, stand_in
+from chatcodec.integrations.transformers.alignment import StandIn, restore, stand_in
 from chatcodec.integrations.transformers.chats import ChatRenderer, conversations_in
 from chatcodec.integrations.transformers.subclasses import ArgumentError, Wrapped
 from chatcodec.integrations.transformers.tokenizer import pipeline_in, safe_tokenizer
+from chatcodec.masks.media import media_in
 from chatcodec.request.reading import MEDIA, MEDIUM
 from chatcodec.request.typed import plain
 from chatcodec.tokens import Tokenizer
@@ -63,12 +64,9 @@ class WrappedProcessor(Wrapped):
             return list(map(chats.text, conversations)) if is_batch else chats.text(conversations[0])
         ours = safe_tokenizer(self.tokenizer, pipeline)
         placeholders = placeholder_ids(self, ours)
-        rows = [chats.row(each, ours, sanitize_control_tokens is False) for each in conversations]
+        rows = [chats.row(each, ours, sanitize_control_tokens is False, with_media=True) for each in conversations]
         given = [stand_in(row, self.tokenizer, ours, placeholders) for row in rows]
-        echoed = [
-            [{"role": "system", "content": each.text}, *map(_media_only, messages)]
-            for each, messages in zip(given, conversations, strict=True)
-        ]
+        echoed = list(map(_echoed, given, conversations, strict=True))
         try:
             batch = super().apply_chat_template(  # type: ignore[misc]
                 echoed if is_batch else echoed[0],
@@ -108,11 +106,17 @@ def _respelled(message: Any) -> Any:
         return message
     parts = list(content)
     for at, part in enumerate(parts):
-        if (kind := _kind(part)) in MEDIUM and kind not in MEDIA:
-            source = next(filter(None, map(part.get, (kind, f"{MEDIUM[kind]}_url", "url"))), "")
-            source = source.get("url", source.get("data", "")) if isinstance(source, Mapping) else source
-            parts[at] = {"type": MEDIUM[kind], "url": source}
+        if _kind(part) in MEDIUM.keys() - MEDIA.keys():
+            medium = media_in([{"content": [part]}])[0]
+            parts[at] = {"type": medium.kind, "url": medium.source}
     return {**message, "content": parts}
+
+
+def _echoed(given: StandIn, messages: list[Json]) -> list[Json]:
+    """The conversation for `_ECHO`."""
+    moved = dict(zip(sorted(given.row.media_order), given.row.media_order, strict=True))
+    in_order = (messages[moved.get(at, at)] for at in range(len(messages)))
+    return [{"role": "system", "content": given.text}, *map(_media_only, in_order)]
 
 
 def _media_only(message: Json) -> Json:

@@ -32,7 +32,9 @@ def sequences_in(given: Any, name: str) -> tuple[list[Any], bool]:
         raise ArgumentError(f"must be text, token ids or a batch of either, not a {type(given).__name__}", name)
     if isinstance(given, str):
         return [given], False
-    if given and (isinstance(given[0], (str, list, tuple)) or getattr(given[0], "ndim", None)):
+    if not given:  # As in transformers, an empty list is a batch of no responses, or one empty prompt.
+        return ([], True) if name == "response" else ([[]], False)
+    if isinstance(given[0], (str, list, tuple)) or getattr(given[0], "ndim", None):
         return [each if isinstance(each, str) else ids_of(each) for each in given], True
     return [ids_of(given)], False
 

@@ -3,6 +3,7 @@
 All that a wrapped object holds is in its `__dict__`, as transformers put it there. So it pickles and saves as before.
 """
 
+import copy
 import re
 from collections.abc import Callable
 from functools import cache
@@ -36,15 +37,21 @@ class Wrapped:
     @property
     def chat_template(self) -> Any:
         """The maker's template and a comment. TRL looks for a generation block in the text before it asks for masks."""
-        return _each(_commented, vars(self).get("chat_template"))
+        templates = _each(_commented, own := vars(self).get("chat_template"))
+        if isinstance(own, dict):  # The caller may go on to change it in place.
+            own.update(templates)
+            return own
+        return templates
 
     @chat_template.setter
     def chat_template(self, value: Any) -> None:
-        vars(self)["chat_template"] = _each(uncommented, value)
+        vars(self)["chat_template"] = copy.copy(value)
 
     def save_pretrained(self, *arguments: Any, **options: Any) -> Any:
         """Writes just what the original would."""
-        return _as(self.plain_class, self).save_pretrained(*arguments, **options)
+        plain = _as(self.plain_class, self)
+        plain.chat_template = _each(uncommented, self.chat_template)
+        return plain.save_pretrained(*arguments, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank, (self.plain_class, self.mixin), vars(self)

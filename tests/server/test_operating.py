@@ -140,7 +140,7 @@ def test_no_schema_is_read_on_the_event_loop(engine, stream, size):
         assert ask(engine.client, stream, tools=[WEATHER], tool_choice="required")["finish_reason"] == "tool_calls"
     finally:
         threading.setprofile_all_threads(None)
-    assert threads == {"chatcodec-request"}
+    assert threads == {"chatcodec-request", "chatcodec-reply"}
 
 
 def test_200_streams_lose_and_cross_no_text(engine):

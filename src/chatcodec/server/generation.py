@@ -55,6 +55,7 @@ class Generations:
                 async with asyncio.TaskGroup() as tasks:
                     for choice in range(len(self._outputs)):
                         tasks.create_task(self._generate(choice, send, visit))
+                        await asyncio.sleep(0)  # Other clients have a turn between any two starts.
         except ExceptionGroup as faults:
             raise faults.exceptions[0] from None
         finally:

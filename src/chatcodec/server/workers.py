@@ -12,7 +12,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any
 
@@ -21,7 +21,9 @@ from chatcodec.protocols import as_api_error
 from chatcodec.server.frontend import Asked, Frontend
 from chatcodec.template import pipeline_of
 
-THREADS = 8
+REQUEST_THREADS = 4
+"""Few, since they share one interpreter, and the tokenizer keeps a cache of up to 70 MB for each thread."""
+REPLY_THREADS = 8
 PROCESSES = 4
 _BRIEF_SECONDS = 0.002
 _STUCK_SECONDS = 60
@@ -31,18 +33,22 @@ _STUCK_SECONDS = 60
 class Workers:
     def __init__(self, frontend: Frontend) -> None:
         self._frontend = frontend
-        self._threads = ThreadPoolExecutor(THREADS, "chatcodec-request")
+        self._request_threads = ThreadPoolExecutor(REQUEST_THREADS, "chatcodec-request")
+        self._reply_threads = ThreadPoolExecutor(REPLY_THREADS, "chatcodec-reply")
         self._callers = ThreadPoolExecutor(PROCESSES, "chatcodec-large-request")
         self._idle: list[subprocess.Popen[bytes]] = []
         self._processes: set[subprocess.Popen[bytes]] = set()
         self._may_block = True
 
     async def in_thread[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """For work on a reply, which never waits behind the reading of requests."""
+        return await self._result(self._reply_threads.submit(work, *arguments))
+
+    async def _result[Result](self, future: Future[Result]) -> Result:
         """Most work is over in less time than it takes to wake the event loop, so the loop first waits a moment for it.
 
         It does that once in each of its turns, however many requests there are.
         """
-        future = self._threads.submit(work, *arguments)
         if self._may_block:
             self._may_block = False
             asyncio.get_running_loop().call_soon(setattr, self, "_may_block", True)
@@ -56,10 +62,10 @@ class Workers:
         """Call a method of the frontend, and give its result to `then`, which runs in a thread of this process."""
         if asked.is_large:
             return await asyncio.wrap_future(self._callers.submit(lambda: then(self._in_process(method, asked))))
-        return await self.in_thread(lambda: then(method(self._frontend, asked)))
+        return await self._result(self._request_threads.submit(lambda: then(method(self._frontend, asked))))
 
     def close(self) -> None:
-        for pool in (self._threads, self._callers):
+        for pool in (self._request_threads, self._reply_threads, self._callers):
             pool.shutdown(wait=False, cancel_futures=True)
         for process in list(self._processes):
             self._end(process)

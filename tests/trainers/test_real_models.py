@@ -59,7 +59,7 @@ def test_sft_on_the_rows_of_the_dataset_command(model, processor, tmp_path):
     RED.save(picture := tmp_path / "red.png")
     source, made = tmp_path / "chats.jsonl", tmp_path / "rows.parquet"
     source.write_text(f"{json.dumps({'messages': [ASK, RIGHT], 'images': [str(picture)]})}\n" * 2)
-    subprocess.run([sys.executable, "-m", "chatcodec", "dataset", VISION, source, "--output", made], check=True)
+    subprocess.run([sys.executable, "-m", "chatcodec", "dataset", VISION, source, made], check=True)
     rows = load_dataset("parquet", data_files=str(made), split="train", cache_dir=str(tmp_path))
     check_sft(
         model, processor, rows, tmp_path, {"remove_unused_columns": False}, data_collator=MediaCollator(processor)

@@ -12,7 +12,7 @@ and then the real ids are written over the filler:
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from chatcodec.integrations.transformers.chats import Row
@@ -70,13 +70,16 @@ def _pairs(ids: list[int], expanded: list[int], placeholders: Container[int]) ->
     """The place in `ids` and in `expanded` of each token that both have, found run by run between the placeholders."""
     before, after = ("".join(map(chr, each)) for each in (ids, expanded))  # As text, they can be searched quickly.
     edges = [-1, *(at for at, token in enumerate(ids) if token in placeholders), len(ids)]
-    done = 0
-    for gap, end in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+    done, has_both_ends = 0, before[:2] in after[:4] and after.endswith(before[-2:])
+    for gap, end in pairwise(edges):
         # The token next to a placeholder may merge with its expansion, or be replaced along with it.
         inner = gap + 1 + (gap >= 0)
         core = before[inner : max(end - (end < len(ids)), 0)]
         if core:
-            found = _find(core, after, done, gap < 0, end == len(ids))
+            if (found := _find(core, after, done, gap < 0)) is None:
+                if has_both_ends:
+                    raise ArgumentError("the processor rewrote the prompt's text, so its ids cannot be lined up")
+                continue
             done = found + len(core)
         elif end == len(ids) > gap + 1:
             found = len(after) - (end - inner)
@@ -87,17 +90,14 @@ def _pairs(ids: list[int], expanded: list[int], placeholders: Container[int]) ->
                 yield source, place
 
 
-def _find(core: str, text: str, start: int, is_first: bool, is_last: bool) -> int:
+def _find(core: str, text: str, start: int, is_first: bool) -> int | None:
     """Where `core` starts in `text`. Truncation may have cut the start of the first run, or the end of any."""
     if (found := text.find(core, start)) >= 0:
         return found
-    kept = _overlap(core, text[start:])
-    lost_start = _overlap(core[::-1], text[::-1]) if is_first else 0
-    if lost_start > kept:
-        return lost_start - len(core)
-    if not kept and len(text) - start > len(core) and not is_first:
-        raise ArgumentError("the processor changed the text between its placeholders, so the ids cannot be lined up")
-    return len(text) - kept if kept or not is_first or is_last else -len(core)
+    head, tail = _overlap(core, text[start:]), _overlap(core[::-1], text[::-1]) if is_first else 0
+    if tail > head:
+        return tail - len(core)
+    return len(text) - head if head else None
 
 
 def _overlap(core: str, text: str) -> int:

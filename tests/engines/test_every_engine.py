@@ -98,8 +98,9 @@ def test_sampling_fields(sdk, hub_id):
     def texts(**fields):
         return [choice.message.content for choice in create(sdk, max_tokens=5, **fields).choices]
 
-    first, second = texts(temperature=2, seed=1, n=2)
-    assert [first] == texts(temperature=2, seed=1) != [second]
+    # An engine's draws also depend on what is in its batch, so a seed repeats only for a request that runs alone.
+    assert len(set(texts(temperature=2, seed=1, n=2))) == 2
+    assert texts(temperature=2, seed=1) == texts(temperature=2, seed=1) != texts(temperature=2, seed=2)
     assert texts(logit_bias={"1000": 100}) == [load_tokenizer(hub_id).decode([1000] * 5)]
 
 

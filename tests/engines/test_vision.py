@@ -56,9 +56,10 @@ def test_a_tools_result_in_messages(client):
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": picture("green")}}
     result = {"type": "tool_result", "tool_use_id": "a", "content": [image]}
     messages = [
-        {"role": "user", "content": "Take a screenshot."},
-        {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "screenshot", "input": {}}]},
+        {"role": "user", "content": "Fetch the image."},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "fetch", "input": {}}]},
         {"role": "user", "content": [result, {"type": "text", "text": QUESTION}]},
+        {"role": "assistant", "content": "The color of the image is"},
     ]
     reply = client.post("/messages", json={"messages": messages, "temperature": 0, "max_tokens": 12}).json()
     assert "green" in reply["content"][0]["text"].lower()

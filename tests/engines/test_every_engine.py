@@ -96,7 +96,9 @@ def test_characters_that_span_tokens_and_a_stop(sdk):
 
 def test_sampling_fields(sdk, hub_id):
     def texts(**fields):
-        return [choice.message.content for choice in create(sdk, max_tokens=5, **fields).choices]
+        # With no `top_k`, this heat draws stray bytes, at which llama-server b9222 fails.
+        reply = create(sdk, max_tokens=5, extra_body={"top_k": 40}, **fields)
+        return [choice.message.content for choice in reply.choices]
 
     # An engine's draws also depend on what is in its batch, so a seed repeats only for a request that runs alone.
     assert len(set(texts(temperature=2, seed=1, n=2))) == 2

@@ -82,14 +82,6 @@ def test_an_abort_is_a_fault(kind, event):
         read(kind, event)
 
 
-def test_llama_servers_error_counts_only_before_the_last_token():
-    error, end = {"error": {"code": 500, "message": "Failed to parse input"}}, TOKENIZER.controls["<|im_end|>"]
-    assert read("llama.cpp", llama("", [7], 1), error, max_tokens=1).is_cut
-    assert read("llama.cpp", llama("", [end], 1), error).chunk == [end]
-    with pytest.raises(UpstreamFault, match="Failed to parse"):
-        read("llama.cpp", llama("", [7], 1), error)
-
-
 def test_logprobs_are_finite_and_ranked():
     logprob = Logprob.of(7, -math.inf, [(7, None), (8, -2.0), (9, -1.0), (10, math.nan)], 3)
     assert logprob == Logprob(7, -9999, [(9, -1), (8, -2), (7, -9999)])

@@ -4,7 +4,6 @@ It takes images only beside a prompt that is text, with a marker of its own for 
 tokens itself, so its marker takes the place of the template's whole placeholder.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -76,7 +75,6 @@ _decode = msgspec.json.Decoder(_Event).decode
 class LlamaServer(HttpApi):
     sampling = _Sampling
     reuses_connections = False  # It can close a connection after a stream with no notice.
-    _last: Sequence[int] = ()
 
     @classmethod
     async def discover(cls, ask: Ask, tokenizer: Tokenizer, context: int | None, model: str | None) -> Facts:
@@ -115,11 +113,11 @@ class LlamaServer(HttpApi):
     def read(self, data: bytes) -> Output:
         event = _decode(data)
         if event.error:
-            return self._despite(event.error)
+            raise UpstreamFault(event.error)
         ids, lead = event.tokens, b""
         if event.tokens_predicted - self._total != len(ids) and event.content:
             ids, lead = self._restore(event)
-        self._total, self._last = event.tokens_predicted, ids
+        self._total = event.tokens_predicted
         output = Output(ids, self._total, prompt_tokens=event.tokens_evaluated)
         if event.completion_probabilities and not event.stop:
             count = self.job.top_logprobs or 0
@@ -132,14 +130,6 @@ class LlamaServer(HttpApi):
             output.is_cut = event.stop_type == "limit"
             output.cached = max(event.timings.cache_n, 0) if event.timings else 0
         return output
-
-    def _despite(self, error: Any) -> Output:
-        """An error after the last token loses nothing. It sends one where the output is not valid UTF-8."""
-        is_cut = self._total >= self.job.max_tokens
-        if not is_cut and self.job.end_ids.isdisjoint(self._last):
-            raise UpstreamFault(error)
-        self.has_ended = self.is_finished = True
-        return Output([], self._total, is_cut)
 
     def _restore(self, event: _Event) -> tuple[list[int], bytes]:
         """Ids for the event's whole text, and the part of it whose own ids were not sent.

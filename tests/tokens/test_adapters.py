@@ -178,10 +178,11 @@ def test_threads_share_a_new_tokenizer(kind):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_process_encodes_long_text():
-    theirs, rng = build("byte-level-nfc"), random.Random(0)
+@pytest.mark.parametrize("kind", ["byte-level-nfc", "prepend"])
+def test_a_forked_process_encodes_long_text(kind):
+    theirs, rng = build(kind), random.Random(0)
     first, second = (
-        "".join(untidy_text(rng) for _ in range(9000)).replace("ſ", "").replace("\u180e", "") for _ in "ab"
+        "".join(untidy_text(rng) for _ in range(9000)).translate(dict.fromkeys(map(ord, "ſ\u180e▁"))) for _ in "ab"
     )
     ours, expected = as_tokenizer(theirs), runnable(theirs).encode(second).ids
     assert ours.encode([PromptPart(first, True)]) == runnable(theirs).encode(first).ids

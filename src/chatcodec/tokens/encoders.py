@@ -10,8 +10,7 @@ __lazy_modules__ = ["fastokens"]
 import os
 import re
 import string
-from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -68,7 +67,7 @@ class Encoders:
             return exact
         may_pool = any(step["type"] == "Split" for step in pipeline.pre_tokenizers)
 
-        def encode(text: str) -> Sequence[int]:
+        def encode(text: str) -> list[int]:
             # The two libraries' patterns disagree on the case of the long s, and on whether U+180E is a space.
             if "\u017f" in text or "\u180e" in text or (unmarked and "▁" in text):
                 return exact(text)
@@ -110,7 +109,7 @@ class Encoders:
                 if self._has_spaces or not _are_simple(added) or not (bare := self._fast(TextSteps([], [], []), True)):
                     return None
 
-                def prefixed(text: str) -> Sequence[int]:
+                def prefixed(text: str) -> list[int]:
                     return bare(text if text[:1] in " " else f" {text}")
 
                 scheme, words = step["prepend_scheme"], {token["content"]: token["id"] for token in added}
@@ -141,9 +140,9 @@ def around_words(words: dict[str, int], first: PlainEncoder, later: PlainEncoder
         return first
     split = re.compile(f"({'|'.join(map(re.escape, sorted(words, key=len, reverse=True)))})").split
 
-    def encode(text: str) -> Sequence[int]:
+    def encode(text: str) -> list[int]:
         head, *rest = split(text)
-        ids = list(first(head))
+        ids = first(head)
         for word, stretch in zip(rest[::2], rest[1::2], strict=True):
             ids.append(words[word])
             ids += later(stretch) if stretch else ()
@@ -163,7 +162,7 @@ def _has_anchor(pattern: str) -> bool:
     return not {"^", "$"}.isdisjoint(_ESCAPE_OR_CLASS.sub("", pattern))
 
 
-def _split_at_numerals(text: str, encode: PlainEncoder) -> Sequence[int]:
+def _split_at_numerals(text: str, encode: PlainEncoder) -> list[int]:
     beyond_ascii = text.encode().translate(None, _ASCII).decode()
     if not any(map(_is_numeral, beyond_ascii)):
         return encode(text)
@@ -182,10 +181,10 @@ def _is_numeral(character: str) -> bool:
 def _fast_encoder(document: str) -> PlainEncoder | None:
     """Tokenizers that differ only in their control tokens share one encoder."""
     try:
-        encode = fastokens.Tokenizer.from_json_str(document).encode_batch_flat
+        encode = fastokens.Tokenizer.from_json_str(document).encode
     except ValueError:
         return None
-    return lambda text: array("I", encode([text])[0])
+    return lambda text: encode(text).ids
 
 
 def _exact_encoder(document: Callable[[], str]) -> PlainEncoder:

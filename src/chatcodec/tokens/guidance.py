@@ -23,7 +23,7 @@ class _Source:
         """Tokens for bytes that a grammar forces. llguidance relies on their spelling exactly those bytes."""
         ids = self._encode(data.decode(errors="ignore"))
         if b"".join(self.tokens[token] for token in ids) == data:
-            return list(ids)
+            return ids
         special = set(self.special_token_ids)
         single = {text[0]: token for token, text in enumerate(self.tokens) if len(text) == 1 and token not in special}
         return [single[byte] for byte in data if byte in single]

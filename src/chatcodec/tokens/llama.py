@@ -90,7 +90,7 @@ class LlamaVocabulary:
         with suppress(LoadError, RequestError):  # The file is gone, or the other libraries refuse its vocabulary.
             quick = self._by_merges(controls)
             # The sample shows any setting that changes the family's rules, in this file or in a later llama.cpp.
-            if quick and list(quick[0](_SAMPLE)) == usual(_SAMPLE):
+            if quick and quick[0](_SAMPLE) == usual(_SAMPLE):
                 usual, bare = _unless_odd(quick[0], usual), _unless_odd(quick[1], bare)
         return lambda edges: bare if edges & NO_PREFIX and self._guard_size else usual
 
@@ -115,7 +115,7 @@ class LlamaVocabulary:
             bare = sentencepiece_encoder(tokens, scores, hidden | {text for text in words if "▁" not in text})
         if bare is None:
             return None
-        usual = (lambda text: bare(f" {text}") if text else ()) if self._guard_size else bare
+        usual = (lambda text: bare(f" {text}") if text else []) if self._guard_size else bare
         return around_words(words, usual, usual), around_words(words, bare, usual)
 
     def token_table(self) -> list[bytes]:

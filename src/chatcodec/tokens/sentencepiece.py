@@ -161,7 +161,7 @@ def _by_merges(model: Any) -> Callable[[bool], PlainEncoder] | None:
     )
     if encode is None:
         return None
-    return lambda prefixed: (lambda text: encode(f" {text}") if text else ()) if prefixed else encode
+    return lambda prefixed: (lambda text: encode(f" {text}") if text else []) if prefixed else encode
 
 
 def scored_encoder(texts: list[str], scores: dict[str, float], words: Sequence[int]) -> PlainEncoder | None:

@@ -11,7 +11,6 @@ apart, so it takes them all for control tokens.
 __lazy_modules__ = ["chatcodec.tokens.guidance", "llguidance"]
 
 import re
-from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial
@@ -274,8 +273,7 @@ def _checked(encoder: PlainEncoder) -> Callable[[str], list[int]]:
                 raise RequestError(
                     f"the text {near} ends in a lone surrogate, which is not Unicode; remove it"
                 ) from None
-        ids = encoder(piece) if piece else ()
-        return ids.tolist() if isinstance(ids, array) else list(ids)
+        return encoder(piece) if piece else []
 
     return encode
 

@@ -30,10 +30,10 @@ TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 _WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _UNGUESSABLE = secrets.token_hex(16)
 
-type PlainEncoder = Callable[[str], Sequence[int]]
+type PlainEncoder = Callable[[str], list[int]]
 """Encodes a piece. No text yields a control id, save the unknown token for a character that the vocabulary lacks.
 
-The quickest ones give an `array("I")`, so that a data set's ids need never become Python integers.
+The list is new, and the caller may keep or change it.
 """
 
 

@@ -106,13 +106,15 @@ class LlamaVocabulary:
         strips = api.LLAMA_TOKEN_ATTR_LSTRIP | api.LLAMA_TOKEN_ATTR_RSTRIP
         if any(self._flags[number] & strips for number in words.values()):
             return None
-        hidden, bare = {tokens[number] for number in controls}, None
-        if values.get("tokenizer.ggml.model") == "gpt2":
-            bare = byte_level_encoder(values.get("tokenizer.ggml.pre"), tokens, merges, hidden)
-        elif values.get("tokenizer.ggml.model") == "llama":
-            scores = [api.llama_vocab_get_score(self._vocab, number) for number in range(self.size)]
-            # A word is cut out of the text first. Only one with ▁ is left for merges to make, from spaces.
-            bare = sentencepiece_encoder(tokens, scores, hidden | {text for text in words if "▁" not in text})
+        hidden, kind = {tokens[number] for number in controls}, values.get("tokenizer.ggml.model")
+        if kind == "gpt2":
+            quick = byte_level_encoder(values.get("tokenizer.ggml.pre"), tokens, merges, hidden, words)
+            return (quick, quick) if quick else None
+        if kind != "llama":
+            return None
+        scores = [api.llama_vocab_get_score(self._vocab, number) for number in range(self.size)]
+        # A word is cut out of the text first. Only one with ▁ is left for merges to make, from spaces.
+        bare = sentencepiece_encoder(tokens, scores, hidden | {text for text in words if "▁" not in text})
         if bare is None:
             return None
         usual = (lambda text: bare(f" {text}") if text else []) if self._guard_size else bare

@@ -131,6 +131,7 @@ _BUILDERS = {
     "byte-level-nfc": lambda: _split(WORD_PATTERN, normalizer=_step("NFC")),
     "byte-level-nfkc": lambda: _byte_level(normalizer=_step("NFKC")),
     "byte-level-anchored": lambda: _split(r"\s+$|^\p{L}|\s?\p{L}+"),
+    "byte-level-line-ends": lambda: _split(r"\s?\p{L}+|\s+$"),
     "ignore-merges": lambda: _split(r" ?\S+|\s+", ignore_merges=True),
     "metaspace-first": lambda: _sentencepiece(pre_tokenizer=_metaspace("first")),
     "metaspace-always": lambda: _sentencepiece(pre_tokenizer=_metaspace("always")),

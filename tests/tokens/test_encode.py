@@ -13,6 +13,7 @@ from chatcodec.base.records import PromptPart
 from chatcodec.tokens import as_tokenizer
 from chatcodec.tokens.cache import TextCache
 from chatcodec.tokens.encoders import _has_anchor
+from chatcodec.tokens.library import COMPILES
 from corpus import SMALL_MODEL
 from vocabularies import KINDS, MARKERS, WORD_PATTERN, build, joined, runnable, untidy_parts, untidy_text
 
@@ -124,6 +125,14 @@ def test_real_vocabularies_spell_their_control_tokens(model):
 )
 def test_only_true_anchors_cost_the_fast_encoder(pattern, expected):
     assert _has_anchor(pattern) == expected
+
+
+@pytest.mark.skipif(COMPILES, reason="tokenizers 1.x is the faster on such a pattern")
+def test_a_pattern_that_ends_in_an_anchor_keeps_the_fast_encoder(monkeypatch):
+    theirs, text = build("byte-level-line-ends"), "the  \n  the  \r\n.  \n.  .  \n"
+    ours, expected = as_tokenizer(theirs), own_ids(theirs, text)
+    monkeypatch.setattr("chatcodec.tokens.encoders.tokenizers", None)
+    assert ours.encode([given(text)]) == expected
 
 
 def test_empty_input_does_not_part_a_token():

@@ -2,7 +2,7 @@
 
 BPE models run on fastokens, which on unseen text is up to 2.5 times as fast as `tokenizers` 1.x, and about 10 to 40
 times as fast as 0.23. `tokenizers` runs the other models, and the few texts on which the two disagree. 1.x also
-runs the models that split at digits, where it is the faster.
+runs the models that split at digits or at line ends, where it is the faster.
 """
 
 __lazy_modules__ = ["fastokens"]
@@ -57,6 +57,8 @@ class Encoders:
         return self._prefer_fast(older, exact)
 
     def _prefer_fast(self, pipeline: TextSteps, exact: PlainEncoder) -> PlainEncoder:
+        if not COMPILES:
+            pipeline = msgspec.structs.replace(pipeline, pre_tokenizers=[*map(_unanchored, pipeline.pre_tokenizers)])
         patterns = (step.get("pattern", {}).get("Regex") for step in (*pipeline.normalizers, *pipeline.pre_tokenizers))
         splits_digits = any(step["type"] == "Digits" for step in pipeline.pre_tokenizers)
         if any(map(_has_anchor, filter(None, patterns))) or (COMPILES and splits_digits):
@@ -160,6 +162,14 @@ def _are_simple(added: list[Json]) -> bool:
 def _has_anchor(pattern: str) -> bool:
     """`tokenizers` matches ^ and $ at every line, and fastokens only at the ends of the text."""
     return not {"^", "$"}.isdisjoint(_ESCAPE_OR_CLASS.sub("", pattern))
+
+
+def _unanchored(step: Json) -> Json:
+    """The step with a lookahead for a $ that ends its pattern, as in DeepSeek's. Both libraries read that alike."""
+    match step:
+        case {"pattern": {"Regex": str(pattern)}} if pattern.endswith("+$"):
+            return step | {"pattern": {"Regex": pattern[:-1] + r"(?![^\n])"}}
+    return step
 
 
 def _split_at_numerals(text: str, encode: PlainEncoder) -> list[int]:

@@ -4,7 +4,7 @@ import pytest
 
 from chatcodec import ChatTemplate, RequestError
 from chatcodec.training import BatchEncoder, reading
-from conversations import say
+from conversations import calling, result, say
 from training.examples import MANY, RAW, TEMPLATE, lines, table
 
 SOURCE = (
@@ -70,3 +70,13 @@ def test_media_that_would_not_line_up_are_refused(run, seeing):
         run(lines([row]), *seeing)
     with pytest.raises(RequestError, match="a cut could part its media"):
         run(lines([row | {"images": ["a.png"]}]), *seeing, "--max-length", "40", "--truncate")
+
+
+def test_results_that_are_put_in_order_take_their_media_along():
+    results = [
+        result(name, [{"type": "image", "path": f"{name}.png"}, {"type": "text", "text": f"Res{name}"}])
+        for name in "ba"
+    ]
+    sample = SEEING.encode([say("user", "Ask"), calling("a", "b"), *results, ANSWER])
+    text = sample.tokenizer.decode(sample.input_ids)
+    assert text.index("Resa") < text.index("Resb") and sample.images == ["a.png", "b.png"]

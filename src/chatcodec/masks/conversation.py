@@ -153,16 +153,17 @@ class Conversation:
             self.sources = sources
 
     def _split_calls(self) -> None:
-        """Each call then has its own prompt."""
+        """Each call then has its own prompt. Results are put in the order in which the template will show them."""
         profile, messages = self.given.profile, self.messages
-        if structure.ONE_CALL not in profile.arranger(bool(self.given.toolkit and profile.dialect.tools_key)).rules:
+        needed = profile.arranger(bool(self.given.toolkit and profile.dialect.tools_key)).rules
+        if not (rules := [rule for rule in (structure.CALL_ORDER, structure.ONE_CALL) if rule in needed]):
             return
         shape = "".join(
             structure.letter(m) if m.get("tool_calls") else structure.LETTERS.get(m["role"], "o") for m in messages
         )
-        arranged = structure.Arranger([structure.ONE_CALL], profile.format).arrange(messages, self.notes, shape)
+        arranged = structure.Arranger(rules, profile.format).arrange(messages, self.notes, shape)
         places = {id(each): at for at, m in enumerate(messages) for each in (m, *(m.get("tool_calls") or ()))}
-        if len(arranged) > len(messages):
+        if arranged != messages:
             self.sources = [self.sources[places[id(m if id(m) in places else m["tool_calls"][0])]] for m in arranged]
             self._change(messages=arranged)
 

@@ -1,6 +1,6 @@
 """Finds the images, videos and audio in a conversation. A sample's ids hold only a placeholder for each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from chatcodec.request.reading import MEDIA, MEDIUM
@@ -26,11 +26,14 @@ def media_in(messages: Iterable[Any]) -> list[Medium]:
     return found
 
 
-def by_kind(media: Iterable[Medium], last_message: int | None) -> dict[str, list[Any]]:
-    """The sources under `images`, `videos` and `audios`, of the messages up to the last that a sample holds."""
+def by_kind(media: Sequence[Medium], messages: Sequence[int] | None) -> dict[str, list[Any]]:
+    """The sources under `images`, `videos` and `audios`, of the `messages` that a sample holds and in their order."""
+    if media and messages is not None:
+        places = {at: place for place, at in enumerate(messages)}
+        media = sorted((each for each in media if each.message in places), key=lambda each: places[each.message])
     sources: dict[str, list[Any]] = {}
-    for at, kind, source in media:
-        if source is not None and (last_message is None or at <= last_message):
+    for _, kind, source in media:
+        if source is not None:
             sources.setdefault(f"{kind}s", []).append(source)
     return sources
 

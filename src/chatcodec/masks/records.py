@@ -2,7 +2,7 @@
 
 __lazy_modules__ = ["chatcodec.display", "chatcodec.display.reports"]
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
@@ -48,8 +48,8 @@ class Sample(NamedTuple):
     others: list[Span]
     """The text of every message, trained on or not, where that was asked for."""
     notes: Notes
-    last_message: int | None = None
-    """The last message that it holds, if that is not the conversation's last."""
+    messages: Sequence[int] | None = None
+    """The messages that it holds, in the order in which it shows them. None for all, as they were given."""
 
     def mask(self) -> bytearray:
         mask = bytearray(len(self.ids))
@@ -73,9 +73,9 @@ class Sample(NamedTuple):
         trained = [Span(start, min(end, limit), message) for start, end, message in self.trained if start < limit]
         return self._replace(ids=self.ids[:limit], trained=trained, others=[])
 
-    def encoded(self, tokenizer: Tokenizer, media: Iterable[Medium] = ()) -> Encoded:
+    def encoded(self, tokenizer: Tokenizer, media: Sequence[Medium] = ()) -> Encoded:
         indices = [-1] * len(self.ids)
         for start, end, message in chain(self.others, self.trained):
             indices[start:end] = [message] * (end - start)
         lists = list(self.ids), list(self.mask()), self.labels(), indices
-        return Encoded(*lists, self.notes.lines(), tokenizer, **by_kind(media, self.last_message))
+        return Encoded(*lists, self.notes.lines(), tokenizer, **by_kind(media, self.messages))

@@ -272,12 +272,15 @@ class SampleMaker:
             notes = Notes(chat.notes)
             for change, places in (*(item for item in rendered.notes.items() if item[0] != LEFT_OUT), *more.items()):
                 notes[change] = sorted({*notes.get(change, ()), *(sources[at] for at in places)})
+        through_turn = sources[: trained[-1].message + 1] if trained else sources
+        held = through_turn if CUT in more else sources[: len(rendered.request.messages)]
         if type(sources) is not range:
             trained, others = ([Span(*span[:2], sources[span[2]]) for span in each] for each in (trained, others))
-        is_cut = trained and (len(rendered.request.messages) < len(chat.messages) or CUT in more)
-        sample = Sample(ids, trained, list(others), notes, trained[-1].message if is_cut else None)
+        sample = Sample(ids, trained, list(others), notes, held)
         if not (self._add_eos and trained and is_finished(rendered.request)) or self.has_end_token(sample):
             return sample
         start, end, at = trained[-1]
         earlier = [span for span in others if span.end <= end]
-        return Sample([*ids[:end], self._end_id or 0], [*trained[:-1], Span(start, end + 1, at)], earlier, notes, at)
+        return Sample(
+            [*ids[:end], self._end_id or 0], [*trained[:-1], Span(start, end + 1, at)], earlier, notes, through_turn
+        )

@@ -174,7 +174,7 @@ class BatchEncoder:
         if inspect:
             inspect(number, row)
         for samples in groups:
-            batch.outputs.append(Output(number, samples, row.label, kept, by_kind(row.media, samples[0].last_message)))
+            batch.outputs.append(Output(number, samples, row.label, kept, by_kind(row.media, samples[0].messages)))
             for sample in samples:
                 changes.update(sample.notes)
                 tally.tokens += len(sample.ids)

@@ -22,7 +22,8 @@ test: $(VENV)/test
 
 # transformers holds tokenizers back, so the latest release is tested without it, as a plain install has it.
 test-plain: $(VENV)-plain/ready
-	$(VENV)-plain/bin/python -m pytest -q tests/tokens tests/loading tests/masks tests/grammar/test_sampler.py
+	$(VENV)-plain/bin/python -m pytest -q tests/tokens tests/loading tests/masks/test_masks.py tests/masks/test_plain_rows.py \
+		tests/grammar/test_sampler.py
 
 # The core as it runs inside vLLM: on Python 3.14, with the older tokenizers and llguidance that its host asks for.
 test-hosted: $(VENV)-hosted/ready
@@ -77,7 +78,7 @@ $(VENV)/test $(VENV)/dev: pyproject.toml | $(BIN)/python
 
 $(VENV)-plain/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --editable ".[sentencepiece]" gguf jsonschema mistral-common psutil pytest tiktoken
+	$(@D)/bin/python -m pip install --quiet --editable ".[data,sentencepiece]" gguf jsonschema mistral-common psutil pytest tiktoken
 	touch $@
 
 $(VENV)-hosted/ready: pyproject.toml

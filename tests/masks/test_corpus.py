@@ -51,11 +51,12 @@ def test_rollouts(slug):
 @pytest.mark.parametrize("slug", [slug for slug in corpus.SLUGS if "endgeneration" in corpus.source(slug)])
 def test_agreement_with_generation_tags(slug):
     """Their blocks may also hold the header, the prefill and whitespace after the stop."""
-    from transformers import PreTrainedTokenizerFast
-
+    transformers = pytest.importorskip("transformers")
     template, messages = corpus.template(slug), [START[1], *STEPS[2], STEPS[4][0]]
     raw = raw_tokenizer(tokenizer_for(template).controls)
-    theirs = PreTrainedTokenizerFast(tokenizer_object=raw, chat_template=corpus.source(slug), **template.special_tokens)
+    theirs = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=raw, chat_template=corpus.source(slug), **template.special_tokens
+    )
     expected = theirs.apply_chat_template(messages, return_dict=True, return_assistant_tokens_mask=True)
     encoded = template.encode(messages, tokenizer=theirs)
     assert encoded.input_ids == expected["input_ids"]

@@ -229,7 +229,7 @@ def test_a_turn_follows_the_very_ids_of_its_prompt():
     for options, text in (({}, "the weather</s>"), ({"train_stop": False}, "the weather")):
         encoded = template.encode(messages, None, tokenizer, **options)
         assert encoded.input_ids[: encoded.assistant_mask.index(1)] == prompt and trained(encoded) == [(1, text)]
-    assert tokenizer.encode(template.render(messages)).ids[: len(prompt)] != prompt
+    assert vocabularies.runnable(tokenizer).encode(template.render(messages)).ids[: len(prompt)] != prompt
 
 
 def test_a_stop_that_no_engine_knows_is_reported_and_can_be_made_up_for(recwarn):
@@ -328,12 +328,11 @@ def test_split_calls_each_get_their_own_prompt():
 
 
 def test_the_mask_is_that_of_transformers_on_an_edited_template():
-    from transformers import PreTrainedTokenizerFast
-
+    transformers = pytest.importorskip("transformers")
     turn = "{{ m.content }}<|im_end|>"
     marked = "{% if m.role == 'assistant' %}{% generation %}T{% endgeneration %}{% else %}T{% endif %}{{ '' }}"
     source = SOURCES["plain"].replace(turn, marked.replace("T", turn))
-    theirs = PreTrainedTokenizerFast(
+    theirs = transformers.PreTrainedTokenizerFast(
         tokenizer_object=raw_tokenizer(["<|im_start|>", "<|im_end|>"]), chat_template=source
     )
     expected = theirs.apply_chat_template(CHAT, return_dict=True, return_assistant_tokens_mask=True)

@@ -1,5 +1,6 @@
 """Caches for what is costly to derive from a request, such as a grammar. Each is bounded by the bytes that it holds."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cache, wraps
 from itertools import chain
@@ -69,15 +70,22 @@ def size_of(*roots: object) -> int:
     It looks into containers, records and instances, but not into functions, classes or native objects. An object with
     an `nbytes`, as numpy's arrays have, is taken at its word.
     """
-    size, seen, found = 0, set[int](), list[Any](roots)
-    for each in found:  # Holding all that was found keeps a temporary object from passing its identity on.
-        if (identity := id(each)) not in seen:
-            seen.add(identity)
-            size += getsizeof(each)
-            if (parts := _parts_of(each.__class__)) is _stated:
-                size += parts(each)
+    size, level = 0, list[Any](roots)
+    seen: dict[int, object] = {}  # Holding all that was found keeps a temporary object from passing its identity on.
+    while level:  # Breadth first, so that the objects of one type are measured and opened together, outside Python.
+        by_type: defaultdict[Any, list[Any]] = defaultdict(list)
+        for each in level:
+            if (identity := id(each)) not in seen:
+                seen[identity] = each
+                by_type[type(each)].append(each)
+        level = []
+        for kind, alike in by_type.items():
+            header = getsizeof(alike[0]) - kind.__sizeof__(alike[0])  # The collector's. `getsizeof` is slow to call.
+            size += header * len(alike) + sum(map(kind.__sizeof__, alike))
+            if (parts := _parts_of(kind)) is _stated:
+                size += sum(map(parts, alike))
             elif parts:
-                found += parts(each)
+                level += chain.from_iterable(map(parts, alike))
     return size
 
 

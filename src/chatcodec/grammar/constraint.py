@@ -169,10 +169,10 @@ class _Builder:
         pairs = layout_of(calls.pairs, calls.call) if calls.pairs else None
         top, inner = (pairs, pairs.inner) if pairs else (_ARGUMENTS, _ARGUMENTS)
         arguments = {}
-        for number, tool in enumerate(tools):
-            path = f"tools[{number}].function.parameters"
-            walk = self._walk(tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict)
-            with metered(self.meter):
+        with metered(self.meter):
+            for number, tool in enumerate(tools):
+                path = f"tools[{number}].function.parameters"
+                walk = self._walk(tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict)
                 arguments[tool.name] = rule("args", Values(walk, inner, self.rules, self._scalars).arguments(top))
         return CallGrammar(frame_of(format), arguments, parallel, format.content.close if calls.in_content else ())
 

@@ -102,6 +102,7 @@ class Brackets(Layout):
         self._string = string
         self._words = words
 
+    @once
     def member(self, key: str, value: Value) -> Node:
         return self.extra(writable(key) if self.free_keys is BARE_KEYS else literal(key), value)
 

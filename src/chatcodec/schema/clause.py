@@ -78,6 +78,8 @@ class Clause(Struct):
         for owner, pattern in matched:
             owners.append(owner)
             subs.append(owner.patterned(pattern))
+        if self.said.keys().isdisjoint(_ABOUT_OTHERS):
+            return subs
         is_listed, served = any(owner.lists for owner in owners), set(map(id, owners))
         for keyword in ("additionalProperties", "unevaluatedProperties"):
             for sub in self.said.get(keyword, ()):

@@ -40,7 +40,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _are_names(value: Any) -> bool:
-    return isinstance(value, list | tuple) and all(type(name) is str for name in value)
+    return isinstance(value, list | tuple) and {str}.issuperset(map(type, value))
 
 
 def _is_schema(value: Any) -> bool:
@@ -139,15 +139,16 @@ def read_keywords(schema: Any, path: str) -> Json:
         return {"anyOf": [found, {"type": "null"}], "nullable": True}
     if "type" in found:
         found["type"] = _kinds(found["type"], path)
-    for keyword in [keyword for keyword in found if keyword in _RESPELLED]:
-        _respell(found, keyword, path)
+    if not _RESPELLED.isdisjoint(found):
+        for keyword in [keyword for keyword in found if keyword in _RESPELLED]:
+            _respell(found, keyword, path)
     return found
 
 
 def _kinds(named: str | list[str], path: str) -> frozenset[str]:
     if not isinstance(named, str):
         return frozenset().union(*(_kinds(name, path) for name in named))
-    if kinds := kinds_named(named):
+    if kinds := _KINDS.get(named) or kinds_named(named):
         return kinds
     raise RequestError(f"{named[:40]!r} is no JSON type; use one of {', '.join(JSON_TYPES)}", f"{path}.type")
 

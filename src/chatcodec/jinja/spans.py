@@ -136,7 +136,8 @@ def join(pieces: Sequence[str]) -> str:
             flat += piece.leaves  # type: ignore[attr-defined]
         elif piece:
             flat.append(piece)
-            owns += kind is TemplateText
+            if kind is TemplateText:
+                owns += 1
     if owns == len(flat):
         return TemplateText(text) if owns or TemplateText in map(type, pieces) else text
     if not owns and _PLAIN.issuperset(map(type, flat)):

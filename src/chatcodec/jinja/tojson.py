@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from math import inf
 from types import GeneratorType
 from typing import Any
@@ -115,9 +116,6 @@ def _with_spans(text: str, value: Any, ensure_ascii: bool, sort_keys: bool) -> s
     return spans.join([*pieces, text[at:]])
 
 
-_write, _NO_LIMITS = writer(), Limits(output_chars=sys.maxsize, steps=sys.maxsize, seconds=inf)
-
-
-def to_json(value: Any) -> str:
-    """What the filter writes, for data that is not in a render."""
-    return _write(Run({}, _NO_LIMITS, None, []), value)
+_UNLIMITED = Run({}, Limits(output_chars=sys.maxsize, steps=sys.maxsize, seconds=inf), None, [])
+to_json: Callable[[Any], str] = partial(writer(), _UNLIMITED)
+"""What the filter writes, for data that is not in a render. All share one run, whose account nothing reads."""

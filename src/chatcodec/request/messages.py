@@ -32,6 +32,8 @@ def is_blank(message: Json) -> bool:
 def joined(*contents: Any) -> str | list[Json]:
     """Contents as one, a blank line apart."""
     present = [content for content in contents if content]
+    if len(present) == 1 and isinstance(present[0], str):
+        return present[0]
     if all(isinstance(content, str) for content in present):
         return spans.join([piece for content in present for piece in (_GAP, content)][1:])
     return [part for content in present for part in as_parts(content)]

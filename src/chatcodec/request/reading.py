@@ -114,8 +114,10 @@ class Reader:
         if type(message.get("name", "")) is not str:
             raise RequestError("must be text", f"messages[{at}].name")
         for key, value in message.items():
+            if key in _KNOWN_FIELDS:
+                continue
             is_read = (dialect.shows_names or message["role"] == "tool") if key == "name" else key in dialect.words
-            if value and not (is_read or key in _KNOWN_FIELDS or key is MOVED_MEDIA):
+            if value and not (is_read or key is MOVED_MEDIA):
                 notes.add(f"the field {key!r:.100} was left out, as this template does not read it", at)
 
     def _role(self, message: Json, role: Any, at: int, notes: Notes) -> None:

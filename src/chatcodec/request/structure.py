@@ -63,7 +63,7 @@ def _calls_as_text(messages: list[Json], format: Format) -> list[Json]:
 
 
 def _results_as_text(messages: list[Json], _format: Format) -> list[Json]:
-    return [say("user", joined(*(generic.result_content(message.get("content") or "") for message in messages)))]
+    return [say("user", joined(*[generic.result_content(message.get("content") or "") for message in messages]))]
 
 
 def _text_apart(messages: list[Json], _format: Format) -> list[Json]:
@@ -171,24 +171,27 @@ class Arranger:
     def __init__(self, rules: Iterable[Rearrangement], format: Format) -> None:
         self.rules = tuple(rules)
         self.format = format
+        self._patterns = [re.compile(rule.pattern) for rule in self.rules]
         self.trouble = re.compile("|".join(rule.pattern for rule in self.rules) or "(?!)")
 
     def arrange(self, messages: list[Json], notes: Notes | None = None, shape: str | None = None) -> list[Json]:
         shape = shape or "".join(map(letter, messages))
-        for rule in self.rules:
+        for rule, pattern in zip(self.rules, self._patterns, strict=True):
             arranged: list[Json] = []
             at = 0
-            for match in re.finditer(rule.pattern, shape):
+            for match in pattern.finditer(shape):
                 start, end = match.span(1)
                 taken = messages[start:end]
                 changed = rule.change(taken, self.format)
-                if changed != taken and notes is not None:
+                if notes is not None and rule.note not in notes and changed != taken:
                     notes.add(rule.note)
                 arranged += messages[at:start] + changed
                 at = end
             if at:
                 messages = arranged + messages[at:]
                 shape = "".join(map(letter, messages))
+                if not self.trouble.search(shape):
+                    break
         return messages
 
 

@@ -21,19 +21,19 @@ def check_integer(bits: int) -> None:
         raise LimitError(f"the template computes an integer of more than {INTEGER_BITS:,} bits")
 
 
-def add(run: Run, left: Any, right: Any, *more: Any) -> Any:
+def add(run: Run, *operands: Any) -> Any:
     """A chain of `+`."""
+    if spans.UNESCAPED.issuperset(map(type, operands)):
+        return strings.chained(run, operands)
+    if isinstance(operands[0], str) and set(map(type, operands)) == _TEXT_AND_MARKUP:
+        if (size := sum(map(len, operands))) > SMALL:
+            run.check_size(size)
+        return run.made(spans.add(operands))
+    if len(operands) > 2:
+        return reduce(partial(add, run), operands)
+    left, right = operands
     if isinstance(left, str):
-        operands = (left, right, *more)
-        kinds = set(map(type, operands))
-        if kinds <= spans.UNESCAPED or kinds == _TEXT_AND_MARKUP:
-            if (size := sum(map(len, operands))) > SMALL:
-                run.check_size(size)
-            return run.made(spans.add(operands) if Markup in kinds else spans.join(operands))
-        if not more:
-            run.spend(run.weight(left) + run.weight(right))
-    if more:
-        return reduce(partial(add, run), (left, right, *more))
+        run.spend(run.weight(left) + run.weight(right))
     total = left + right
     if isinstance(total, (list, tuple)):
         run.weigh(min(left, right, key=len))  # The longer one is paid for, and often is a list that keeps growing.

@@ -133,8 +133,10 @@ def _builtin(name: str) -> Operation:
 
 
 def _text_reader(name: str) -> Operation:
+    gives_text = not name.endswith("with")
+
     def read(run: Run, text: str, /, *args: Any, **kwargs: Any) -> Any:
-        has_spans = isinstance(text, (spans.SpanText, spans.SafeMixed)) and not name.endswith("with")
+        has_spans = gives_text and type(text) is not str and isinstance(text, (spans.SpanText, spans.SafeMixed))
         result = spans.call_method(text, name, args, kwargs) if has_spans else getattr(text, name)(*args, **kwargs)  # type: ignore[arg-type]
         return run.made(result) if isinstance(result, str) and len(result) > SMALL else result
 

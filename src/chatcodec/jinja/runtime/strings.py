@@ -1,7 +1,7 @@
 """String operations that combine several texts. Each pays for its result before it makes it, and keeps the spans."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
 from string import Formatter
 from typing import Any
@@ -22,10 +22,15 @@ _STEPS_PER_PIECE = 24
 
 def concat(run: Run, *values: Any) -> str:
     """The `~` operator."""
-    pieces = list(map(run.text, values))
-    if (size := sum(map(len, pieces))) > SMALL:
-        run.check_size(size)
-    return run.made(spans.join(pieces))
+    return chained(run, values if spans.UNESCAPED.issuperset(map(type, values)) else list(map(run.text, values)))
+
+
+def chained(run: Run, texts: Sequence[str]) -> str:
+    """The texts as one. None of them is markup."""
+    if (size := sum(map(len, texts))) <= SMALL:
+        return spans.join(texts)
+    run.check_size(size)
+    return run.made(spans.join(texts))
 
 
 def join(run: Run, separator: str, items: list[str]) -> str:

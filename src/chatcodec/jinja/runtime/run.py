@@ -139,10 +139,12 @@ class Run(Struct):
         if (size := len(value)) > SMALL:
             if size > self.limits.output_chars:
                 self.check_size(size)
-            if isinstance(value, str):
+            if not isinstance(value, str):
+                self.credit -= size >> 2
+            else:
                 self.credit -= size >> 5 if value.isascii() else size >> 3
-                size = len(value.leaves) if isinstance(value, spans.Mixed) else 0
-            self.credit -= size >> 2
+                if type(value) is not str and isinstance(value, spans.Mixed):
+                    self.credit -= len(value.leaves) >> 2
             if self.credit < 0:
                 self.check()
         return value
@@ -190,7 +192,10 @@ class Run(Struct):
         kind = type(value)
         if kind in spans.UNESCAPED:
             return value  # type: ignore[no-any-return]
-        return str(value) if kind in SCALARS else self.made(str(self.used(value)))
+        if kind in SCALARS:
+            return str(value)
+        self.spend(self.weight(value))
+        return text if len(text := str(value)) <= SMALL else self.made(text)
 
     def listed(self, value: Any) -> list[Any]:
         """`list(value)`, paid for. An iterator gives only what exists or has been paid for, so it can pay after."""
@@ -237,13 +242,14 @@ class Run(Struct):
         out = self.out
         if start < self.counted:
             self.counted = start
-        if len(out) == start + 1 and type(out[start]) is str and len(out[start]) <= SMALL:
-            return out.pop()
-        pieces = out[start:]
-        del out[start:]
-        if len(pieces) > FEW_PIECES:
-            self.check_size(sum(map(len, pieces)))
-        text = join(pieces)
+        if len(out) == start + 1 and type(out[start]) is str:
+            text = out.pop()
+        else:
+            pieces = out[start:]
+            del out[start:]
+            if len(pieces) > FEW_PIECES:
+                self.check_size(sum(map(len, pieces)))
+            text = join(pieces)
         return text if len(text) <= SMALL else self.made(text)
 
     def priced(self, work: Callable[[], None]) -> int:

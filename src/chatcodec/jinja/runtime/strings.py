@@ -14,6 +14,7 @@ from chatcodec.jinja.runtime.run import SMALL, Run
 from chatcodec.jinja.spans import SpanText
 
 _PERCENT_FIELD = re.compile(r"%(?:\(([^()]*)\))?([^a-zA-Z%]*[hlL]?.?)", re.DOTALL)
+_ONLY_INPUT = frozenset({str})
 _NUMBER = re.compile(r"\d+")
 _PYTHON_FORMATTER = Formatter()
 _STEPS_PER_PIECE = 24
@@ -40,6 +41,8 @@ def join(run: Run, separator: str, items: list[str]) -> str:
     run.spend(2 * len(items))
     if isinstance(separator, Markup):
         run.spend(sum(map(run.count, items)))
+    if type(separator) is str and _ONLY_INPUT.issuperset(map(type, items)):
+        return separator.join(items)
     pieces = [separator] * (2 * len(items) - 1)
     pieces[::2] = items
     return spans.add([*pieces, separator[:0]]) if isinstance(separator, Markup) else spans.join(pieces)

@@ -162,7 +162,7 @@ class _Builder:
         self.rules: dict[str, Node] = {}
         self.notes: dict[str, None] = {}
         self._limits = limits
-        self._scalars: dict[Any, Value] = {}
+        self._shared: dict[Any, Value] = {}
         self.meter = Meter(Budget(limits))
 
     def calls(self, format: Format, calls: Calls, tools: Sequence[Tool], parallel: bool) -> CallGrammar:
@@ -173,7 +173,7 @@ class _Builder:
             for number, tool in enumerate(tools):
                 path = f"tools[{number}].function.parameters"
                 walk = self._walk(tool.parameters or _NO_PARAMETERS, path, f"tool {tool.name!r}", tool.strict)
-                arguments[tool.name] = rule("args", Values(walk, inner, self.rules, self._scalars).arguments(top))
+                arguments[tool.name] = rule("args", Values(walk, inner, self.rules, self._shared).arguments(top))
         return CallGrammar(frame_of(format), arguments, parallel, format.content.close if calls.in_content else ())
 
     def answer(self, schema: Any, strict: bool, opening: Opening) -> Node:
@@ -185,7 +185,7 @@ class _Builder:
 
     def json(self, schema: Any, path: str, owner: str, strict: bool) -> Node:
         with metered(self.meter):
-            values = Values(self._walk(schema, path, owner, strict), _ANSWER, self.rules, self._scalars)
+            values = Values(self._walk(schema, path, owner, strict), _ANSWER, self.rules, self._shared)
             return _ANSWER.item(values.whole())
 
     def _walk(self, schema: Any, path: str, owner: str, strict: bool) -> Walk:

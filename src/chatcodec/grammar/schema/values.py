@@ -4,10 +4,11 @@ Everything that the grammar admits is valid, apart from what the walk's notes li
 admitted: numbers have a bounded count of digits, and an object that lists properties takes no others unasked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from chatcodec.base.errors import RequestError
+from chatcodec.base.records import Json
 from chatcodec.schema import KEYWORDS, NUMBERS, Clause, Expander, Subschema, Walk
 
 from ..analysis import can_end, rules_that
@@ -24,16 +25,16 @@ _MOST_INLINE = 8
 
 
 class Values:
-    """One for each document. `rules` and `scalars` are shared by all the documents of a grammar."""
+    """One for each document. `rules` and `shared` values serve all the documents of a grammar."""
 
-    def __init__(self, walk: Walk, layout: Layout, rules: dict[str, Node], scalars: dict[Any, Value]) -> None:
+    def __init__(self, walk: Walk, layout: Layout, rules: dict[str, Node], shared: dict[Any, Value]) -> None:
         self.walk = walk
         self.layout = layout
         self.expander = Expander(walk)
         self.impossible = ""
         """The path of the first subschema that was needed and that no value fits."""
         self._rules = rules
-        self._scalars = scalars
+        self._shared = shared
         self._values: dict[Any, Value] = {}
         self._keys: dict[tuple[object, ...], str] = {}
         self._waiting: list[tuple[str, Clause, str]] = []
@@ -60,16 +61,21 @@ class Values:
     def value(self, subs: Sequence[Subschema]) -> Value:
         """What fits all of these subschemas."""
         self.walk.spend(1 + len(subs) // 2)
-        keywords = subs[0].keywords if len(subs) == 1 else {}
-        # Most parameters are just a scalar type, which means the same in every document.
-        if len(keywords) == 1 and keywords.get("type", _CONTAINERS).isdisjoint(_CONTAINERS):
-            known, key = self._scalars, keywords["type"]
-        else:
+        known, key = self._shared, self._shared_key(subs[0]) if len(subs) == 1 else None
+        if key is None:
             known, key = self._values, tuple([id(sub.keywords) for sub in subs if sub.keywords])
         if key not in known:
             found = [self.of_clause(clause) for clause in self.expander.clauses(subs)]
             known[key] = found[0] if len(found) == 1 else united(found)
         return known[key]
+
+    def _shared_key(self, sub: Subschema) -> Hashable | None:
+        """Most parameters are just a scalar type, or a list of one. Those mean the same in every document."""
+        keywords = sub.keywords
+        if len(keywords) == 2 and keywords.get("type") == {"array"} and type(keywords.get("items")) is dict:
+            kinds = _scalar_kinds(sub.under("items").keywords) if self._depth < _MOST_INLINE else None
+            return kinds and (kinds, self.layout)
+        return _scalar_kinds(keywords)
 
     def of_clause(self, clause: Clause) -> Value:
         self.walk.spend(1 + clause.size() // 10)
@@ -128,6 +134,12 @@ class Values:
                 "look for keywords that contradict each other, or a required `$ref` cycle",
                 self.impossible or self.walk.document.path,
             )
+
+
+def _scalar_kinds(keywords: Json) -> frozenset[str] | None:
+    """The kinds of a subschema that has only a `type`, if none is a container."""
+    kinds = keywords.get("type") if len(keywords) == 1 else None
+    return kinds if kinds and kinds.isdisjoint(_CONTAINERS) else None
 
 
 def _words(clause: Clause, kinds: frozenset[str]) -> tuple[bool | None, ...]:

@@ -169,3 +169,13 @@ def test_a_plan_states_no_less_than_its_size(plan):
 
 def test_lark_is_marked_as_llguidances():
     assert constraint(Format(), schema=S).lark().startswith("%llguidance {}\n")
+
+
+def test_lists_of_scalars_are_shared_only_within_one_type_and_notation():
+    texts, counts = ({"type": "array", "items": item} for item in (S, N))
+    found = constraint(FORMATS["python_call"], [tool(texts, counts, dict(texts))], schema=dict(texts))
+    grammar, call = Guidance(found.lark()), "<|calls|>[f({})]<|calls_end|>".format
+    assert grammar.admits(call("a0=['x'], a1=[1], a2=['y']"))
+    assert not grammar.admits(call("a1=['x']"))
+    assert grammar.admits('["x"]')
+    assert not grammar.admits("['x']")

@@ -83,6 +83,7 @@ class PairLayout(Layout):
         self._escapes = ENTITIES if pairs.escape == "xml" else VERBATIM
         self.inner = self if pairs.notation == "tags" else self._brackets()
 
+    @once
     def member(self, key: str, value: Value) -> Node:
         return self.extra(ENTITIES.text(key) if self._pairs.escaped_keys else writable(key), value)
 

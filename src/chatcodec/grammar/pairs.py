@@ -4,7 +4,7 @@ from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
-from chatcodec.formats.records import Pairs, atoms, split
+from chatcodec.formats.records import Pairs, atoms, is_plain, split
 from chatcodec.schema import JSON_TYPES
 
 from .metering import once
@@ -52,9 +52,10 @@ class _Pattern:
         self.head, self.middle = marker(head), marker(middle)
         self.end = marker(again[1]) if again else None
         self.opener = "".join(atoms(head)[:1])
-        # After the padding, a reader takes the start of another pair for the end of a value that lacks its closer.
-        is_padded = self.tail[:1].isspace() and self.opener
-        self.closers = (*(atoms(self.tail)[:1] or self.tail[:1]), *([self.opener] if is_padded else ()))
+        # A reader takes the start of another pair for the end of a value that lacks its closer. After padding, its
+        # first word is enough for that.
+        another = self.opener if self.tail[:1].isspace() else "" if is_plain(head) else head.strip()
+        self.closers = (*(atoms(self.tail)[:1] or self.tail[:1]), *([another] if another else ()))
         if not self.tail:
             starts = (atom for text in (head, *followers) for atom in atoms(text)[:1] or text[:1])
             self.closers = tuple(dict.fromkeys(starts))

@@ -71,7 +71,9 @@ class _Watch:
 
     def admit(self, output: Output) -> Output:
         """The output, without any tokens past the budget."""
-        for count, token in enumerate(() if self._has_answer else output.chunk, 1):
+        for count, token in enumerate(output.chunk, 1):
+            if self._has_answer:
+                break
             self._left -= self._parser.in_reasoning
             self._feed(token)
             if self.is_spent:

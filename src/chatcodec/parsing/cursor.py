@@ -6,24 +6,25 @@ The text before the cursor is never scanned again, unless a reader rewinds.
 
 import re
 from collections.abc import Callable, Generator
-from typing import NamedTuple
 
 from msgspec import Struct
 
-from chatcodec.parsing.events import Event
+from chatcodec.parsing.events import ArgumentText, ContentText, ReasoningText
 from chatcodec.parsing.matching import MORE, Matcher, Wake
 
 
-class Wait(NamedTuple):
+class Wait(Struct, frozen=True):
     """What becomes of the chunks that do not `wake` the reader. They pile up, unless `passes` is set."""
 
     wake: Wake
-    passes: Callable[[str], Event] | None = None
-    """Makes the event in which such a chunk goes straight out."""
+    passes: type[ContentText | ReasoningText | ArgumentText] | None = None
+    """The event in which such a chunk goes straight out."""
     write: Callable[[str], object] | None = None
     """Is given those chunks later, joined, to keep the record."""
     needs: str = ""
-    """A character that any chunk which wakes the reader has, and that is quicker to look for."""
+    """A character that any chunk which wakes the reader has, but for text that ends a line. It is quicker to find."""
+    is_raw: bool = False
+    """The chunks are part of a raw value, and go out escaped as the inside of a JSON string."""
 
 
 type Reading[T] = Generator[Wait, None, T]

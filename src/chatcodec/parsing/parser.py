@@ -13,7 +13,7 @@ from chatcodec.formats.opening import Opening
 from chatcodec.formats.records import Format
 from chatcodec.parsing.calls import CallReader
 from chatcodec.parsing.cursor import EAGER, Cursor
-from chatcodec.parsing.events import ContentText, Event, ReasoningText, TurnEnded, message_of
+from chatcodec.parsing.events import ArgumentText, ContentText, Event, ReasoningText, TurnEnded, message_of
 from chatcodec.parsing.fences import CodeTracker
 from chatcodec.parsing.heads import HeadFinder
 from chatcodec.parsing.marks import MarkFinder
@@ -22,6 +22,7 @@ from chatcodec.parsing.syntax import syntax_of
 from chatcodec.parsing.token_ids import TokenDecoder, TokenSource, ids_of
 from chatcodec.parsing.turn import TurnReader
 from chatcodec.parsing.usual import UsualTurn
+from chatcodec.parsing.values import escaped
 from chatcodec.parsing.writers import CallWriter, Repairs, TextWriter
 
 type Chunk = str | int | Sequence[int]
@@ -67,7 +68,7 @@ class Parser:
         self._token_source = vocabulary
         self._tokens: TokenDecoder | None = None
         self._pending: list[str] = []
-        self._wake, self._passes, self._write, self._needs = EAGER
+        self._wait, self._kept = EAGER, ""
         self._started = self._done = False
         self.ended = False
         """Whether an end-of-turn marker has been seen. Whatever comes after it is ignored."""
@@ -95,7 +96,7 @@ class Parser:
     def is_plain(self, ids: Sequence[int]) -> bool:
         """Whether these ids would only add to the text that is being read. Any others can take long, as at a repair."""
         tokens = self._tokens or self._start_tokens()
-        return tokens.markers.isdisjoint(ids) and self._wake(tokens.peek(ids)) is None
+        return tokens.markers.isdisjoint(ids) and self._wait.wake(tokens.peek(ids)) is None
 
     def finish(self) -> list[Event]:
         """Say that the output is over, and get what was held back."""
@@ -124,16 +125,26 @@ class Parser:
         return message
 
     def _feed_text(self, text: str, control: bool | None = None) -> list[Event]:
-        if self._needs in text and self._wake(text) is not None:
-            return self._advance(text, False, control)
+        wait = self._wait
+        if self._kept:
+            text, self._kept = self._kept + text, ""
+        if (wait.needs in text or text[-1:] < " ") and wait.wake(text) is not None:
+            if not (wait.passes and text[-1] in "\n\\") or wait.wake(text[:-1]):
+                return self._advance(text, False, control)
+            # The readers would only hold this character back, so it joins the next chunk without waking them.
+            text, self._kept = text[:-1], text[-1]
         self._pending.append(text)
-        return [self._passes(text)] if self._passes and text else []
+        if not (text and (event := wait.passes)):
+            return []
+        if event is ContentText or event is ReasoningText:
+            return [event(text)]
+        return [ArgumentText(self._calls.count - 1, escaped(text) if wait.is_raw else text)]
 
     def _catch_up(self) -> None:
         """Record, as one event, the chunks that went straight out."""
-        if self._write and (passed := "".join(self._pending)):
+        if self._wait.write and (passed := "".join(self._pending)):
             self._pending.clear()
-            self._write(passed)
+            self._wait.write(passed)
             self._cursor.extend(passed, len(passed))
 
     def _advance(self, chunk: str, final: bool = False, control: bool | None = None) -> list[Event]:
@@ -143,16 +154,17 @@ class Parser:
         """
         if self._done:
             return []
-        if self._write:
+        if self._wait.write:
             self._catch_up()
         cursor, sent = self._cursor, len(self._events)
         if control is None and chunk:
             cursor.controls = None  # In text, a control token cannot be told from its spelling.
-        cursor.extend("".join(self._pending) + chunk, 0, chunk if control else None)
+        cursor.extend("".join(self._pending) + self._kept + chunk, 0, chunk if control else None)
         self._pending.clear()
+        self._kept = ""
         cursor.final, self._started = final, True
         wait = next(self._reader, None)
-        self._wake, self._passes, self._write, self._needs = wait or EAGER
+        self._wait = wait or EAGER
         if wait is None:
             self._done, self.ended = True, self.ended or self._turn.stopped
             self._events.append(TurnEnded(self.ended, tuple(self._calls.repairs.made)))

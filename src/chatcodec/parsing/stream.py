@@ -1,16 +1,13 @@
 """The parser's events as OpenAI's streaming deltas."""
 
-from typing import Any
+from json.encoder import encode_basestring
 
 from chatcodec.base.records import Json
+from chatcodec.parsing.cursor import EAGER
 from chatcodec.parsing.events import ArgumentText, CallBegun, CallEnded, ContentText, Event, ReasoningText
 from chatcodec.parsing.parser import Chunk, Parser
 
 _FIELDS: dict[object, str] = {ContentText: "content", ReasoningText: "reasoning_content"}
-
-
-def _arguments(event: ArgumentText) -> Json:
-    return {"tool_calls": [{"index": event.index, "function": {"arguments": event.text}}]}
 
 
 class Stream:
@@ -21,10 +18,8 @@ class Stream:
 
     def __init__(self, parser: Parser) -> None:
         self._parser = parser
-        self._sent_id = False
-        self._wake, self._pending, self._field = parser._wake, parser._pending, ""
-        self._needs = ""
-        self._passes: Any = None
+        self._in_parts, self._sent_id, self._index = parser._calls.partial_calls, False, 0
+        self._wait, self._pending, self._field = parser._wait, parser._pending, ""
 
     @property
     def ended(self) -> bool:
@@ -40,13 +35,17 @@ class Stream:
         """Take text, a token id, or a sequence of ids."""
         if type(chunk) is not str or not chunk:
             return self._deltas(self._parser.feed(chunk))
-        if self._needs in chunk and self._wake(chunk) is not None:
-            return self._deltas(self._parser._advance(chunk))
+        wait = self._wait
+        if (wait.needs in chunk or (self._field and chunk[-1] < " ")) and wait.wake(chunk):
+            return self._deltas(self._parser._feed_text(chunk))
         # Most chunks are held, or are plain text. To make no event for those saves half of their cost.
         self._pending.append(chunk)
-        if self._passes is None:
+        if self._field:
+            return [{self._field: chunk}]
+        if wait.passes is None:
             return []
-        return [{self._field: chunk}] if self._field else [_arguments(self._passes(chunk))]
+        text = encode_basestring(chunk)[1:-1] if wait.is_raw else chunk
+        return [{"tool_calls": [{"index": self._index, "function": {"arguments": text}}]}]
 
     def finish(self) -> list[Json]:
         """Say that the output is over, and get what was held back."""
@@ -54,16 +53,15 @@ class Stream:
 
     def _deltas(self, events: list[Event]) -> list[Json]:
         deltas: list[Json] = []
-        parser, in_parts = self._parser, self._parser._calls.partial_calls
-        self._wake, self._passes, self._field = parser._wake, parser._passes, _FIELDS.get(parser._passes, "")
-        self._needs = parser._needs
+        self._wait = wait = EAGER if self._parser._kept else self._parser._wait
+        self._field, in_parts = _FIELDS.get(wait.passes, ""), self._in_parts
         for event in events:
             if type(event) is ContentText or type(event) is ReasoningText:
                 deltas.append({_FIELDS[type(event)]: event.text})
             elif type(event) is ArgumentText and in_parts:
-                deltas.append(_arguments(event))
+                deltas.append({"tool_calls": [{"index": event.index, "function": {"arguments": event.text}}]})
             elif type(event) is CallBegun and in_parts:
-                self._sent_id = event.id is not None
+                self._sent_id, self._index = event.id is not None, event.index
                 call = CallEnded(event.index, event.id or "", event.name, "", event.unknown_tool).to_dict()
                 deltas.append({"tool_calls": [{"index": event.index, **{key: v for key, v in call.items() if v}}]})
             elif type(event) is CallEnded and not self._sent_id:

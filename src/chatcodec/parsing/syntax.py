@@ -69,6 +69,12 @@ class Expected:
     def wake(self) -> Wake:
         return self.search.wake("\r\n")
 
+    @cached_property
+    def needs(self) -> str:
+        """The character that all of it starts with, if there is one."""
+        initials = {first[:1] for first in self._firsts}
+        return initials.pop() if len(initials) == 1 else ""
+
 
 class Syntax:
     """`with_calls` is false when no tool is offered: call markers are then plain text."""

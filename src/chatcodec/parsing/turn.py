@@ -160,8 +160,10 @@ class TurnReader(Struct):
                 return None
             elif field is None:
                 yield Wait(expected.wake)
+            elif field.held or field.skip:
+                yield EAGER
             else:
-                yield EAGER if field.held or field.skip else Wait(expected.wake, field.event, field.write)
+                yield Wait(expected.wake, field.event, field.write, expected.needs)
 
     def _content(self, known: int = 0) -> Reading[Mark | None]:
         content = self._content_writer

@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from itertools import chain
 from json.encoder import encode_basestring
 
@@ -21,7 +20,7 @@ from chatcodec.parsing.writers import LOOSE_JSON, Draft, Repairs
 
 LONGEST_WORD = 10_000
 _LONGEST_TAG = 48
-_LONG = 500
+_SHORT, _LONG = 100, 500
 SCALAR = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?|[Tt]rue|[Ff]alse|null|None")
 WORDS = {"True": "true", "False": "false", "None": "null"}
 BRACKETS = {"{": "{", "[": "[", "(": "[", "}": "}", "]": "]", ")": "]"}
@@ -36,10 +35,11 @@ _STRING_RUNS = {
 _PYTHON_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|U(000[0-9a-fA-F]{5}|0010[0-9a-fA-F]{4})|('))").match
 _UNFINISHED_ESCAPE = re.compile(r"\\(?:[xuU][0-9a-fA-F]{0,7})?\Z").match
 _LEAVES_STRING = {
-    quote: re.compile(rf"""(?![^"{quote}\\\x00-\x1f]*+(?:\Z|(?:{_ESCAPE}[^"{quote}\\\x00-\x1f]*+)++\Z))""").match
+    quote: re.compile(rf"""["{quote}\\\x00-\x1f](?<!\\")(?!(?<=\\)(?:["/bfnrt]|u[0-9a-fA-F]{{4}}))""").search
     for quote in _STRING_RUNS
 }
-"""Gives None for a chunk that can go out as the inside of a JSON string as it is."""
+"""Gives None for a chunk that can go out as the inside of a JSON string as it is: one whose quotes and backslashes
+are all in whole escapes. An escaped backslash is left to the reader, so that none need be counted."""
 
 
 def _refuse(constant: str) -> None:
@@ -72,15 +72,11 @@ def json_end(text: str, at: int, nesting: int, guess: int = NO) -> int:
 
 def escaped(text: str) -> str:
     """Text as the inside of a JSON string."""
-    return quoted(text)[1:-1]
-
-
-def _raw_text(index: int, text: str) -> ArgumentText:
-    return ArgumentText(index, encode_basestring(text)[1:-1])
+    return (quoted(text) if len(text) > _SHORT else encode_basestring(text))[1:-1]
 
 
 def quoted(text: str) -> str:
-    if len(text) > 100:
+    if len(text) > _SHORT:
         try:
             return msgspec.json.encode(text).decode()
         except UnicodeError:  # msgspec is quicker, but refuses a lone surrogate.
@@ -91,12 +87,12 @@ def quoted(text: str) -> str:
 class Delimiter:
     """What may end a raw string: where to look, and what comes before that and may be no part of the string."""
 
-    __slots__ = ("_debris", "padding", "search", "wake")
+    __slots__ = ("_debris", "_spaces", "padding", "search", "wake")
 
     def __init__(self, targets: list[str], closer: str = "") -> None:
         self.search = Search(targets)
         self.padding = closer[: len(closer) - len(closer.lstrip())]
-        spaces = self.padding + closer[len(closer.rstrip()) :]
+        self._spaces = spaces = self.padding + closer[len(closer.rstrip()) :]
         self.wake = self.search.wake(spaces)
         gap = f"[{re.escape(spaces)}]{{0,{len(spaces)}}}" if spaces else ""
         tag = (
@@ -109,8 +105,9 @@ class Delimiter:
     def held_from(self, text: str, at: int, end: int) -> int:
         """Where the closer's whitespace, or a tag that may be a misspelled closer, starts before `end`."""
         near = max(at, end - _LONGEST_TAG - 16)
-        tag = text.rfind("<", near, end)
-        return self._debris(text, max(near, (end if tag < 0 else tag) - 8), end).start()  # type: ignore[union-attr]
+        if (tag := text.rfind("<", near, end)) >= 0:
+            return self._debris(text, max(near, tag - 8), end).start()  # type: ignore[union-attr]
+        return max(near + len(text[near:end].rstrip(self._spaces)), end - len(self._spaces))
 
 
 class ValueReader(Struct):
@@ -199,7 +196,7 @@ class ValueReader(Struct):
             elif character or not sink.live or cursor.final:
                 yield cursor.wait()
             else:
-                yield Wait(_LEAVES_STRING[quote], partial(ArgumentText, sink.index or 0), sink.write)
+                yield Wait(_LEAVES_STRING[quote], ArgumentText, sink.write)
 
     def raw_string(self, sink: Draft, delimiter: Delimiter, ends: Matcher) -> Reading[None]:
         """Raw text, as a JSON string."""
@@ -230,7 +227,7 @@ class ValueReader(Struct):
             if end == DOUBT:
                 return found
             if sink and sink.live and cursor.at == len(text) and not cursor.final:
-                yield Wait(delimiter.wake, partial(_raw_text, sink.index or 0), write)
+                yield Wait(delimiter.wake, ArgumentText, write, is_raw=True)
             else:
                 yield cursor.wait()
 

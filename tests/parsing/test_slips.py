@@ -7,12 +7,13 @@ from chatcodec.base.records import Tool
 from chatcodec.formats.records import split_markers
 from chatcodec.parsing.events import ArgumentText, CallEnded, CallFailed
 from families import FORMATS, VARIANTS
-from streams import TOOLS, Bytes, calls_of, every_way, fed, joined, message, parser, stream, written
+from streams import TOOLS, Bytes, calls_of, check_chunking, every_way, fed, joined, message, parser, stream, written
 
 ALL = FORMATS | VARIANTS
 TAGGED, TAGS = FORMATS["tagged_json"], FORMATS["key_in_tag"]
 RAW_FAMILIES = ["key_in_tag", "key_value_tags", "typed_tags", "bare_keys"]
 TWO = [("save", {"text": "one two", "count": 3}), ("save-all", {"path": "a.txt", "flag": True})]
+MARKED_TAGS = "[N]<{key}>{value}[N]</{key}>"
 IDLE = written(TAGGED, [("idle", {})])
 SAVE = '<tool_call>{"name": "save", %s}</tool_call>'
 FUNCTION = "<tool_call>\n<function=save>\n%s</function>\n</tool_call>"
@@ -285,3 +286,79 @@ def test_an_opener_can_be_what_ends_the_reasoning():
     events = reader.feed(format.reasoning.open[0] + "Hm." + written(format, TWO[:1]))
     assert type(events[-1]) is CallEnded
     assert (reader.message["reasoning_content"], reader.message.get("repairs")) == ("Hm.", None)
+
+
+@pytest.mark.parametrize(
+    ("family", "lost"),
+    [
+        ("key_in_tag", "<parameter=path>\n"),
+        ("key_in_tag", "\n</parameter>\n"),
+        ("key_value_tags", "<key>path"),
+        ("key_value_tags", "path</key><value>"),
+        ("bare_keys", ",path:"),
+    ],
+)
+def test_a_value_that_lost_its_head_never_joins_the_one_before(family, lost):
+    format = FORMATS[family]
+    output = written(format, [("save", {"text": "one", "path": "b.txt"}), TWO[1]])
+    assert lost in output
+    parsed = every_way(format, output.replace(lost, "", 1))
+    assert calls_of(parsed) == [TWO[1]]
+    assert "b.txt" in parsed["invalid_tool_calls"][0]["raw"]
+
+
+def test_a_lone_closer_is_data_if_no_missing_key_fits_what_follows_or_if_it_is_spelled():
+    value = "one\n</parameter>\ntwo"
+    calls = [("save", {"text": value, "path": "p"})]
+    assert calls_of(every_way(TAGS, written(TAGS, calls))) == calls
+    vocabulary = Bytes(TAGS)
+    ids = vocabulary.encode(written(TAGS, [("save", {"text": "@"})]), value)
+    assert calls_of(message(TAGS, ids, vocabulary=vocabulary)) == [("save", {"text": value})]
+
+
+def test_a_value_may_start_with_the_tag_of_its_own_key():
+    format = FORMATS["nested_tags"]
+    format = replace(format, calls=replace(format.calls, pairs=replace(format.calls.pairs, pair=MARKED_TAGS)))
+    calls = [("save", {"text": "<text>x</text>"})]
+    assert calls_of(every_way(format, written(format, calls))) == calls
+
+
+def test_markup_in_a_value_beside_another_tools_key_is_reported():
+    output = FUNCTION % "<parameter=text>\na\n</function>\nb\n</parameter>\n<parameter=force>\n1\n</parameter>\n"
+    assert every_way(TAGS, output)["tool_calls"] is None
+
+
+def test_two_calls_that_ran_together_are_not_one():
+    pair = "<parameter=path>\n%s\n</parameter>\n"
+    parsed = every_way(TAGS, FUNCTION % (pair % "a" + pair % "b"))
+    assert parsed["tool_calls"] is None and "two values" in parsed["invalid_tool_calls"][0]["error"]
+    assert calls_of(every_way(TAGS, FUNCTION % (pair % "a" * 2))) == save(path="a")
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        "> ```\n> %s\n> ```\nSo.",
+        "Like so: ```xml\n%s\n```\nSo.",
+        "Like so:\n```xml\n%s\n``` and so on.",
+        "So:\n```\n> ```py\n> ```\n%s\n```",
+    ],
+)
+def test_a_call_in_a_loosely_written_fence_is_text(frame):
+    parsed = every_way(TAGGED, frame % IDLE)
+    assert (parsed["content"], parsed["tool_calls"]) == (frame % IDLE, None)
+
+
+def test_a_fence_that_opens_after_a_colon_hides_no_later_call():
+    output = f"Here: ```py\nx\n```\n{IDLE}\nThen:\n```\ny\n```"
+    assert calls_of(every_way(TAGGED, output)) == [("idle", {})]
+
+
+@pytest.mark.parametrize("family", ["tagged_json", "key_in_tag"])
+def test_line_ends_and_escapes_may_be_split_anywhere(family):
+    format, text = FORMATS[family], 'one\ntwo\r\n\n"a"\\\\"\\n\\\nend\\'
+    calls = [("save", {"text": text * 3})]
+    output = f"<think>\n{text}\n</think>\n\n{text}\n{written(format, calls)}"
+    for size in range(1, 9):
+        parsed = check_chunking(format, [output[at : at + size] for at in range(0, len(output), size)])
+        assert (parsed["reasoning_content"], parsed["content"], calls_of(parsed)) == (text, text, calls)

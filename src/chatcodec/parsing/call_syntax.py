@@ -86,7 +86,8 @@ class PairForm:
         """The value ends at a marker, so that a slip there can be told from its text."""
         self.is_keyed = "{key}" in closer
         self.first_closer = "".join(closer.split()[:1])
-        self.value_opener = quote or "".join(markers_in(head)[-1:])
+        # Where a control token goes before each tag, a bare `<html>` in the value of `html` is plain text.
+        self.value_opener = quote or (head.strip() if self.is_keyed else "".join(markers_in(head)[-1:]))
         self._key_leads = [f"{pairs.separator}{gap}{head}" for gap in ("", " ")] if quote else []
         if quote:
             ends = [quote, *tails] if self.is_marked else [quote]
@@ -100,8 +101,8 @@ class PairForm:
         self.delimiter = Delimiter([*filter(None, ends)], closer if self.delimited else "")
         self.in_quotes = PairForm(pairs, pattern, tails, pairs.quote) if pairs.quote and not quote else None
 
-    def repeated_opener(self, key: str) -> tuple[str, ...]:
-        return (self.value_opener.replace("{key}", key),) if self.value_opener else ()
+    def has_opener(self, value: str, key: str) -> bool:
+        return bool(self.value_opener) and self.value_opener.replace("{key}", key) in value
 
     def delimiter_with(self, keys: Iterable[str]) -> Delimiter:
         """A string that lacks its closing quote may end at any of these keys, where pairs have no marker."""
@@ -124,6 +125,17 @@ class PairSyntax:
         self.backslashed = self.python_quotes and pairs.escape == "backslash"
         self._tails = tails
         self.markers = [marker for text in (pairs.pair, pairs.quote, *tails) for marker in static_markers(text)]
+        forms = [pattern.in_quotes or pattern for pattern in self.patterns]
+        forms = [form for form in forms if form.is_marked and not form.is_keyed]
+        after_keys = [text.partition("{key}")[2].partition("{value}")[0] for text in texts if forms]
+        leads = [lead.text for lead in self.leads if markers_in(lead.text)]
+        self.seams = [
+            *(form.written_closer + pairs.separator for form in forms),
+            *(form.written_closer + pairs.separator + lead for form in forms for lead in leads),
+            *filter(markers_in, after_keys),
+            *(form.value_opener + form.padding for form in forms if form.value_opener),
+        ]
+        """What is left between two values when the rest of the second one's head is missing."""
 
     @cached_property
     def usual_heads(self) -> tuple[re.Pattern[str], re.Pattern[str]]:

@@ -8,8 +8,10 @@ from chatcodec.formats.call_starts import FENCES
 from chatcodec.parsing.matching import MORE, NO, REACH
 
 _MARK = "|".join(f"{re.escape(fence[0])}{{{len(fence)},}}+" for fence in FENCES)
-# CommonMark, but with any indentation and after a list's bullet, since fences stand in lists too.
-_FENCE_LINE = re.compile(rf"^[ \t]*+(?:(?:[-*+]|[0-9]{{1,9}}[.)])[ \t]++)?({_MARK})([^`\n]*+)$", re.MULTILINE)
+# CommonMark, but with any indentation, since fences stand in lists and block quotes too. Models also open a fence at
+# the end of a line that announces it with a colon.
+_BEFORE = r"[ \t>]*+(?:(?:[-*+]|[0-9]{1,9}[.)])[ \t]++)?|(?P<said>[^`\n]*[:：][ \t]*+)"
+_FENCE_LINE = re.compile(rf"^(?:{_BEFORE})(?P<mark>{_MARK})(?P<info>[^`\n]*+)$", re.MULTILINE)
 _TICKS = re.compile("`+")
 _LINE = re.compile(rf"[^\n]{{0,{REACH}}}").match
 
@@ -24,6 +26,8 @@ class CodeTracker(Struct):
     first: str = ""
     """The first character that is not whitespace."""
     has_watched: bool = False
+    margin: str = ""
+    """The characters that may stand before the open fence's closing mark."""
 
     def open_code(self) -> str:
         """The mark of the fence, or the backticks of the span, that the text ends in. Empty if there is none."""
@@ -33,10 +37,12 @@ class CodeTracker(Struct):
         self.has_watched = self.has_watched or any(map(text.__contains__, self._watched))
         lines, _, line = text.rpartition("\n")
         for found in _FENCE_LINE.finditer(lines) if any(map(lines.__contains__, FENCES)) else ():
+            margin = " \t>" if ">" in lines[found.start() : found.start("mark")] and not found["said"] else " \t"
             if not self._fence:
-                self._fence = found[1]
-            elif found[1].startswith(self._fence) and not found[2].strip():
-                self._fence = ""
+                self.margin = margin
+                self._fence = "" if found["said"] and " " in found["info"].rstrip() else found["mark"]
+            elif found["mark"].startswith(self._fence) and not (found["said"] or found["info"].strip()):
+                self._fence = "" if margin == self.margin else self._fence
         span = ""
         for ticks in _TICKS.findall(line):
             span = "" if ticks == span else span or ticks
@@ -56,4 +62,4 @@ def fence_line(text: str, at: int, final: bool) -> tuple[int, str, str]:
     if at + len(line) == len(text) and not final:
         return MORE, "", ""
     found = _FENCE_LINE.match(line)
-    return (at + len(line), found[1], found[2].strip()) if found else (NO, "", "")
+    return (at + len(line), found["mark"], found["info"].strip()) if found and not found["said"] else (NO, "", "")

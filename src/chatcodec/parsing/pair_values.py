@@ -2,17 +2,19 @@
 
 import json
 import re
+from collections.abc import Collection
 
 from chatcodec.formats.records import Pairs
 from chatcodec.parsing.call_syntax import PairSyntax
 from chatcodec.parsing.cursor import Broken
 from chatcodec.parsing.matching import MORE, SPACE
-from chatcodec.parsing.schema import typed
+from chatcodec.parsing.schema import Schema, typed
 from chatcodec.parsing.values import SCALAR, quoted
 
 _ENTITIES = {"&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&#34;": '"', "&apos;": "'", "&#39;": "'"}
 _ENTITY = re.compile("|".join(_ENTITIES))
 _CDATA = ("<![CDATA[", "]]>")
+_SHALLOW = 20
 STRING = {"string"}
 VALUE_START = re.compile(rf"{SPACE}([\w.+-]{{0,32}}){SPACE}(.?)", re.DOTALL).match
 
@@ -46,6 +48,29 @@ def may_nest(record: Pairs, types: set[str]) -> bool:
 
 def holds_markup(syntax: PairSyntax, text: str) -> bool:
     return any(marker in text for marker in syntax.markers)
+
+
+def swallows_pair(syntax: PairSyntax, value: str, schema: Schema, missing: Collection[str]) -> bool:
+    """Whether this raw string may be two values, the second of which has lost its head and is that of a `missing` key.
+
+    Such a string is text, markup placed just as the template would place it, and text that fits the key:
+    `a.txt</parameter>\\nhello`. Markup that is quoted, announced by a colon, spaced otherwise or opened before is data.
+    """
+    closer = syntax.seams[0].strip()
+    openers = [closer.replace("/", "")[:-1]] if "/" in closer else [lead.text for lead in syntax.leads if lead.text]
+    for key in missing:
+        for seam in syntax.seams:
+            before, _, after = value.rpartition(seam.replace("{key}", key))
+            last, first = before.removesuffix(syntax.seams[0])[-1:], after[:1]
+            if not (last.strip() and first.strip()) or last in "'\"`" or first in "'\"`,)]}":
+                continue
+            is_announced = last in ":：" and seam[0] == "\n"
+            if is_announced or holds_markup(syntax, after) or any(opener in before for opener in openers):
+                continue
+            types = schema.member(key).types
+            if not types or "string" in types or typed(after, types, syntax.record.words, _SHALLOW):
+                return True
+    return False
 
 
 def plain_key(record: Pairs, key: str) -> str:

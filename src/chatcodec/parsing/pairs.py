@@ -26,6 +26,7 @@ from chatcodec.parsing.pair_values import (
     may_nest,
     plain_key,
     raw_json,
+    swallows_pair,
     typed_json,
     unescaped,
     value_start,
@@ -80,7 +81,8 @@ class PairReader:
     def read(self, sink: Draft, as_list: bool = False) -> Reading[None]:
         cursor = self._cursor
         sink.write("[" if as_list else "{")
-        count = 0
+        count, start = 0, cursor.position
+        given: dict[str, str] = {}
         while True:
             end = yield from cursor.settle(self._mended_step)
             if end == NO:
@@ -94,9 +96,28 @@ class PairReader:
                 sink.go_live()
             self._seen.add(key)
             sink.write((", " if count else "") + ("" if as_list else f"{quoted(key)}: "))
+            first = len(sink.parts)
             yield from self._value(sink, self._schema.member(count if as_list else key))
+            value = "".join(sink.parts[first:]) if self._call else ""
+            if value and given.setdefault(key, value) != value and key in self._keys:
+                raise Broken(f"the call has two values for {key[:80]!r}")
             count += 1
+        if self._call and self._syntax.seams and self._keys != self._seen:
+            self._refuse_run_on(self._call.tool, given, start)
         sink.write("]" if as_list else "}", last=bool(self._call))
+
+    def _refuse_run_on(self, tool: Tool | None, given: Mapping[str, str], start: int) -> None:
+        """Markup in a value is no data if it hides a key that is missing, or explains one that is another tool's."""
+        cursor, syntax, missing = self._cursor, self._syntax, self._keys - self._seen
+        is_odd = not all(expects(tool, key) for key in given)
+        strings = (json.loads(value) for value in given.values() if value[0] == '"')
+        if any(
+            (is_odd and holds_markup(syntax, string)) or swallows_pair(syntax, string, self._schema, missing)
+            for string in strings
+        ):
+            length = len(cursor.since(start))
+            if not cursor.is_spelled(cursor.at - length, cursor.at):
+                raise Broken("a value holds the call's own markup, and may have run into what was meant to follow it")
 
     def _mended_step(self, text: str, at: int) -> int:
         """`_step`, or what is one slip away if that finds nothing, or a key that the tool does not declare."""

@@ -226,7 +226,7 @@ class TurnReader(Struct):
         Calls are passed by their structure, since a fence inside an argument closes nothing.
         """
         cursor, marks, since = self._cursor, self._marks, self._cursor.position
-        code, is_fence = field.code.open_code(), field.code.in_fence
+        code, is_fence, margin = field.code.open_code(), field.code.in_fence, field.code.margin
         search, closed, by_structure, after_call = expected.code_search, False, True, NO
         with self._dry_run() as writer:
             while not closed:
@@ -241,9 +241,10 @@ class TurnReader(Struct):
                     if is_fence and end == MORE:
                         yield EAGER
                         continue
-                    is_placed = cursor.position == after_call or cursor.before(at).rstrip(" \t").endswith("\n")
-                    # A stop may stand on the closing line.
+                    is_placed = cursor.position == after_call or cursor.before(at).rstrip(margin).endswith("\n")
+                    # A stop or a sentence may stand on the closing line, but a language's name opens another fence.
                     is_bare = not info or info.startswith(self._syntax.format.stops)
+                    is_bare = is_bare or (cursor.text.startswith(" ", at + len(mark)) and " " in info)
                     closed = not is_fence or (is_placed and mark.startswith(code) and is_bare)
                 elif cursor.text[at] == "\n" and not is_fence:
                     break

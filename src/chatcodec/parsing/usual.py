@@ -114,27 +114,27 @@ class UsualTurn(Struct):
         return arguments, end
 
     def _pairs(self, syntax: PairSyntax, schema: Schema, at: int) -> tuple[str, int]:
-        text, members = self._text, []
+        text, members = self._text, dict[str, str]()
         heads, later_heads = syntax.usual_heads
         while head := heads.match(text, at):
             group = head.lastindex or 0
             form, written, heads = syntax.patterns[group - 1], head[group].rstrip(), later_heads
             closer, key = form.written_closer.replace("{key}", written), plain_key(syntax.record, written)
-            if key not in schema.keys or schema.odd_keys:
+            if key not in schema.keys or key in members or schema.odd_keys:
                 raise Unusual
             value, end = self._value(syntax, form, written, form.types or schema.member(key).types, head.end())
             if end < 0 or not text.startswith(closer, end):
                 raise Unusual
-            members.append(f"{quoted(key)}: {value}")
+            members[key] = f"{quoted(key)}: {value}"
             at = end + len(closer)
-        return f"{{{', '.join(members)}}}", at
+        return f"{{{', '.join(members.values())}}}", at
 
     def _value(self, syntax: PairSyntax, form: PairForm, key: str, types: set[str], at: int) -> tuple[str, int]:
         """The value's JSON and its end, if it ends at the first place where it can."""
         text, record, quote = self._text, syntax.record, syntax.record.quote
         if not quote:
             end = form.delimiter.search.find(text, at) - len(form.delimiter.padding)
-            if end < at or may_nest(record, types) or text.startswith(form.repeated_opener(key), at):
+            if end < at or may_nest(record, types) or form.has_opener(text[at:end], key):
                 raise Unusual
             if not (is_container(record, types) and text[at:end].lstrip().startswith(("[", "{"))):
                 return raw_json(syntax, text[at:end], types, self._nesting - 1), end

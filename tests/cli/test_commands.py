@@ -145,7 +145,12 @@ def test_inspect_shows_the_mask(run, model):
 
 def test_a_requests_fields_are_not_options_of_the_mask(run, model):
     request = json.dumps(FIELDS | {"tokenizer": "x", "trusted_roles": ["tool"]})
-    assert run("inspect", model, "-", "--mask", stdin=request) == run("inspect", model, REQUEST, "--mask")
+    extra, usual = (
+        json.loads(succeeded(run("inspect", model, "-", "--mask", "--json", stdin=text)))["sample"]
+        for text in (request, json.dumps(FIELDS))
+    )
+    assert extra["runs"] == usual["runs"]
+    assert all(field in str(extra["adaptations"]) for field in ("tokenizer", "trusted_roles"))
     assert_refused(run("inspect", model, "-", "--mask", stdin="7"), "object")
 
 

@@ -229,7 +229,10 @@ def test_importing_loads_no_heavy_library():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     )
     assert "chatcodec" in loaded
-    assert not loaded & {"numpy", "tokenizers", "huggingface_hub", "llguidance", "rich", "typer", "transformers"}
+    optional = {"transformers", "torch", "llama_cpp", "pyarrow", "sentencepiece", "starlette", "aiohttp", "vllm"}
+    assert not loaded & optional
+    if sys.version_info >= (3, 15):  # Python 3.14 has no lazy imports.
+        assert not loaded & {"numpy", "tokenizers", "huggingface_hub", "llguidance", "rich", "typer"}
 
 
 @pytest.mark.parametrize("slug", corpus.SLUGS)

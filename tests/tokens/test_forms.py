@@ -27,6 +27,7 @@ from vocabularies import SYMBOLS, document, runnable, untidy_text
 
 ARCHIVES = Path(os.environ.get("CHATCODEC_TOKENIZERS", corpus.FOLDER.parent / "tokenizers"))
 SOURCE = (Path(__file__).parents[1] / "templates" / "tagged_json.jinja").read_text(encoding="utf-8")
+INSTRUCT = "<s>{% for m in messages %}{{ '[INST]' ~ m.content ~ '[/INST]' if m.role == 'user' else m.content ~ '</s>' }}{% endfor %}"
 MARKERS = ["<|im_start|>", "<|im_end|>", "<tool_call>", "</tool_call>"]
 LOOK_ALIKES = ["<|im_start", "<|im_end |>", "<tool_cal>", "[INST", "< s>", "<0x41>", "<td>", " " * 37, "\n" * 5, "2024"]
 LOOK_ALIKES += ["漢字Abc々", "HTTPServer's", "नमस्ते", "مرحبا", "ｶﾞ", "ǅ", "，", "\u200b", "\u2028"]
@@ -190,7 +191,8 @@ def form(request, tmp_path_factory):
     slug = next((slug for slug in corpus.SLUGS if slug.startswith(REAL_TEMPLATES.get(request.param, "qwen2.5"))), None)
     tokenizer = load_tokenizer(home)
     named = {"bos_token": "<s>", "eos_token": tokenizer.decode([min(tokenizer.end_ids)])}
-    return ChatTemplate(corpus.source(slug) if slug else SOURCE, tokenizer=tokenizer, **named), maker, home
+    own = INSTRUCT if request.param in ("real-mistral", "real-tekken") else SOURCE
+    return ChatTemplate(corpus.source(slug) if slug else own, tokenizer=tokenizer, **named), maker, home
 
 
 def ask(template, first, second="", third=""):
@@ -271,7 +273,8 @@ def test_a_pickle_needs_no_file(form):
 def test_a_grammar_sampler_holds_the_output(form):
     template, schema = form[0], {"enum": [{"é": 12}]}
     response_format = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
-    params = template.apply(messages=[{"role": "user", "content": "Hi"}], response_format=response_format)
+    # Random draws would never close a reasoning block.
+    params = template.apply([{"role": "user", "content": "Hi"}], response_format=response_format, enable_thinking=False)
     sampler, rng, ids = params.grammar_sampler(), np.random.default_rng(0), []
     while not ids or ids[-1] not in template.tokenizer.end_ids | {
         template.tokenizer.controls.get(stop) for stop in params.format.stops

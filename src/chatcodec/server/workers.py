@@ -70,8 +70,10 @@ class Workers:
         for process in list(self._processes):
             self._end(process)
 
-    def _in_process[Result](self, method: Callable[[Frontend, Asked], Result], asked: Asked) -> Result:
-        process = self._take_idle()
+    def _in_process[Result](
+        self, method: Callable[[Frontend, Asked], Result], asked: Asked, reuses: bool = True
+    ) -> Result:
+        process = self._take_idle() if reuses else None
         is_new = process is None
         if process is None:
             command = [sys.executable, "-P", "-c", f"from {__name__} import work; work()"]
@@ -88,9 +90,11 @@ class Workers:
             result: Result | ApiError = _Unpickler(process.stdout, self._frontend).load()
         except BaseException as error:
             self._end(process)
-            if isinstance(error, (OSError, EOFError, pickle.UnpicklingError)):
-                raise ApiError(502, "the process that was reading this large request ended; its log says why") from None
-            raise
+            if not isinstance(error, (OSError, EOFError, pickle.UnpicklingError)):
+                raise
+            if not is_new:  # It may have been killed while idle, which does not show until its last thread has ended.
+                return self._in_process(method, asked, reuses=False)
+            raise ApiError(502, "the process that was reading this large request ended; its log says why") from None
         self._idle.append(process)
         if isinstance(result, ApiError):
             raise result

@@ -18,10 +18,13 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 
 import psutil
+
+import datasets_peer
 
 WORDS = re.findall(r"\S+", " ".join(topics.values()))
 
@@ -85,12 +88,7 @@ def chatcodec_map(model, source, workers):
 def transformers_ids(model, source, workers):
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(model)
-
-    def encode(batch):
-        return {"input_ids": tokenizer.apply_chat_template(batch["messages"], return_dict=False)}
-
-    return mapped(encode, source, workers)
+    return mapped(partial(datasets_peer.ids, AutoTokenizer.from_pretrained(model)), source, workers)
 
 
 def transformers_samples(model, source, workers):
@@ -103,17 +101,7 @@ def transformers_samples(model, source, workers):
     tokenizer.chat_template = tokenizer.chat_template.replace(
         turn, f"{marked}{{% else %}}{{{{ {turn} }}}}{{% endif %}}{{{{ ''"
     )
-
-    def encode(batch):
-        encoded = tokenizer.apply_chat_template(batch["messages"], return_assistant_tokens_mask=True)
-        ids, masks = encoded["input_ids"], encoded["assistant_masks"]
-        assert any(masks[0]), "the template has no turn to mark up"
-        labels = [
-            [token if on else -100 for token, on in zip(*row, strict=True)] for row in zip(ids, masks, strict=True)
-        ]
-        return {"input_ids": ids, "assistant_masks": masks, "labels": labels}
-
-    return mapped(encode, source, workers)
+    return mapped(partial(datasets_peer.samples, tokenizer), source, workers)
 
 
 CONTENDERS = {

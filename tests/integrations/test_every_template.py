@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from chatcodec import ChatTemplate, TemplateError, wrap
+from chatcodec import ChatTemplate, RequestError, TemplateError, wrap
 from chatcodec.formats.writing import write_calls
 from integrations.wrapping import ASK, CHAT, LOOP, SOURCES, TOOLS, call, say, tokenizer_for
 
@@ -35,7 +35,7 @@ def test_a_request_that_needs_no_change_gives_what_transformers_gives(name):
     ]:
         try:
             template.render(messages, **options)
-        except TemplateError:
+        except TemplateError, RequestError:  # transformers refuses it too.
             continue
         if not template.apply(messages=messages, **options).adaptations:
             compared += 1

@@ -52,7 +52,8 @@ def test_an_operation_takes_no_more_memory_than_it_pays_for(name):
         for at, make in enumerate(values(10_000))
         if applies(value := make())
         for place, args in enumerate(arguments(10_000, value))
-        if unpaid_memory(operation, make(), args) > 64_000
+        # Twice, since the interpreter now and then grows a table of its own, which is no cost of the operation.
+        if all(unpaid_memory(operation, make(), args) > 64_000 for _ in range(2))
     ]
     assert unpaid == []
 

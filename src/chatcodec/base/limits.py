@@ -24,3 +24,7 @@ class Limits(Struct, frozen=True, kw_only=True):
 
 
 DEFAULT_LIMITS = Limits()
+
+MOST_TRACKED = 5
+"""A grammar needs a state for each subset of an object's members to take each once, in any order. So in an object that
+lists more than this, an optional member may come twice, and the parser lets the last one count."""

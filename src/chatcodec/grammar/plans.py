@@ -12,10 +12,8 @@ from .tree import NEVER, Graph, Node, Plan, State
 type Edges[Key] = Iterable[tuple[tuple[int, ...], Key]]
 
 MOST_STATES = 20_000
-MOST_TRACKED = 5
-"""Any order takes a state for each subset of the members, in every context-free grammar. Only so many get that."""
 MOST_REQUIRED = 6
-"""In a larger object only the required members are tracked, and only so many of them may come in any order."""
+"""Past `MOST_TRACKED` members only the required ones are tracked, and only so many of them may come in any order."""
 SEPARATOR, EXTRA, FIRST_MEMBER = 0, 1, 2
 """The labels of a plan for members: what parts them, a member that is not listed, and the listed ones."""
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from chatcodec.base.limits import MOST_TRACKED
 from chatcodec.base.records import Tool
 from chatcodec.formats.records import fill
 from chatcodec.parsing.arguments import expects
@@ -99,12 +100,16 @@ class PairReader:
             first = len(sink.parts)
             yield from self._value(sink, self._schema.member(count if as_list else key))
             value = "".join(sink.parts[first:]) if self._call else ""
-            if value and given.setdefault(key, value) != value and key in self._keys:
+            if value and given.setdefault(key, value) != value and self._comes_once(key):
                 raise Broken(f"the call has two values for {key[:80]!r}")
             count += 1
         if self._call and self._syntax.seams and self._keys != self._seen:
             self._refuse_run_on(self._call.tool, given, start)
         sink.write("]" if as_list else "}", last=bool(self._call))
+
+    def _comes_once(self, key: str) -> bool:
+        """Whether no grammar lets this key repeat, so that a second value shows two calls that ran together."""
+        return key in (self._keys if len(self._keys) <= MOST_TRACKED else self._schema.names("required"))
 
     def _refuse_run_on(self, tool: Tool | None, given: Mapping[str, str], start: int) -> None:
         """Markup in a value is no data if it hides a key that is missing, or explains one that is another tool's."""

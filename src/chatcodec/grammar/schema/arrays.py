@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from chatcodec.base.limits import MOST_TRACKED
 from chatcodec.schema import Clause, Subschema
 
 from ..notation import NOTHING, Value
-from ..plans import MOST_TRACKED, Edges, explore, graph
+from ..plans import Edges, explore, graph
 from ..tree import EMPTY, NEVER, Node, optional, repeat, rule, seq
 from .objects import arranged
 

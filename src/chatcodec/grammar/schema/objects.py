@@ -3,12 +3,13 @@
 from itertools import product
 from typing import TYPE_CHECKING
 
+from chatcodec.base.limits import MOST_TRACKED
 from chatcodec.schema import Clause, Subschema
 
 from ..automata import admits
 from ..metering import TooLarge
 from ..notation import NOTHING, Layout, Value
-from ..plans import MOST_REQUIRED, MOST_TRACKED, graph, in_any_order, in_order
+from ..plans import MOST_REQUIRED, graph, in_any_order, in_order
 from ..tree import NEVER, Node, choice, literal
 from .strings import matching, narrowed
 

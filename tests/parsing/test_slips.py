@@ -328,11 +328,16 @@ def test_markup_in_a_value_beside_another_tools_key_is_reported():
     assert every_way(TAGS, output)["tool_calls"] is None
 
 
-def test_two_calls_that_ran_together_are_not_one():
+@pytest.mark.parametrize(
+    "schema", [{"properties": {"path": {"type": "string"}}}, TOOLS["save"].parameters | {"required": ["path"]}]
+)
+def test_two_calls_that_ran_together_are_not_one(schema):
     pair = "<parameter=path>\n%s\n</parameter>\n"
-    parsed = every_way(TAGS, FUNCTION % (pair % "a" + pair % "b"))
+    parsed = every_way(TAGS, FUNCTION % (pair % "a" + pair % "b"), tools={"save": Tool("save", schema)})
     assert parsed["tool_calls"] is None and "two values" in parsed["invalid_tool_calls"][0]["error"]
     assert calls_of(every_way(TAGS, FUNCTION % (pair % "a" * 2))) == save(path="a")
+    # A grammar lets an optional key of a large object repeat.
+    assert calls_of(every_way(TAGS, FUNCTION % (pair % "a" + pair % "b"))) == save(path="b")
 
 
 @pytest.mark.parametrize(
